@@ -1,0 +1,1 @@
+"""The mathematics, on NumPy arrays, with no I/O."""

@@ -1,0 +1,58 @@
+"""The variance floor, which follows each column's units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fvcli.core.moments import Moments, Rows
+
+PROBE_ROWS = 128  # of each batch, sorted to find the columns' resolution
+RESOLUTION_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Each column's least and greatest value, and the smallest step seen between two of its values."""
+
+    low: np.ndarray
+    high: np.ndarray
+    step: np.ndarray
+    weight: float  # of all the rows
+
+    @classmethod
+    def of(cls, rows: Rows) -> Survey:
+        values = rows.values if rows.weights is None else rows.values[rows.weights > 0]
+        if not len(values):
+            nothing = np.full(values.shape[1], np.inf)
+            return cls(nothing, -nothing, nothing, 0.0)
+        values = values.astype(np.promote_types(values.dtype, "f4"), copy=False)
+        probe = np.sort(values[:: max(len(values) // PROBE_ROWS, 1)].astype(np.float64), axis=0)
+        steps = np.diff(probe, axis=0)
+        step = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
+        low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
+        return cls(low, high, step, rows.total)
+
+    def __add__(self, other: Survey) -> Survey:
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Survey(low, high, np.minimum(self.step, other.step), self.weight + other.weight)
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self.low == self.high
+
+    def floor(self, moments: Moments, share: float) -> np.ndarray:
+        """(D,): `share` of the pooled within-component variance.
+
+        Tight clusters far apart have a small pooled variance, and keep their own. But components that
+        split a binary column drive it to zero, so the floor is also a share of the column's squared
+        resolution (or of its whole variance, if that is less). A constant column has neither: it
+        takes its value's square or, at zero, the other columns' mean variance.
+        """
+        weights, constant = moments.mass / moments.mass.sum(), self.constant
+        pooled = moments.diagonal.sum(axis=0) / moments.mass.sum()
+        whole = pooled + weights @ (moments.mean - weights @ moments.mean) ** 2
+        floor = np.maximum(share * pooled, RESOLUTION_SHARE * np.minimum(self.step**2, whole))
+        at_zero = 1 if constant.all() else whole[~constant].mean()
+        return np.where(constant, np.where(self.low == 0, at_zero, self.low**2), floor)

@@ -1,0 +1,139 @@
+"""What every model family offers. A single Gaussian or Poisson is a mixture of one component."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from fvcli.core.moments import Moments, Rows
+
+
+def digest(*parts: object) -> str:
+    """A short fingerprint of arrays and plain values, the same on every machine."""
+    state = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            state.update(repr(part.shape).encode() + np.ascontiguousarray(part, "<f8").tobytes())
+        else:
+            state.update(ascii(part).encode())
+    return state.hexdigest()[:16]
+
+
+def softmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row of `scores` as probabilities, and the log of its total."""
+    best = scores.max(axis=1, keepdims=True)
+    shares = np.exp(scores - best)
+    sums = shares.sum(axis=1, keepdims=True)
+    return shares / sums, (best + np.log(sums))[:, 0]
+
+
+class Mixture(ABC):
+    """K weighted components in D dimensions."""
+
+    name: ClassVar[str]
+    full: ClassVar[bool] = False  # whether its moments need the whole scatter matrix
+    discrete: ClassVar[bool] = False  # whether it describes counts
+
+    def __init__(self, weights: np.ndarray, means: np.ndarray) -> None:
+        self.weights, self.means = weights, means
+        self.components, self.dims = means.shape
+
+    @classmethod
+    @abstractmethod
+    def estimate(cls, moments: Moments, floor: np.ndarray) -> tuple[Mixture, int]:
+        """The most likely model with no variance under `floor` (D,), and how many were raised to it."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The parameters, under the names that they have in a file."""
+
+    @abstractmethod
+    def covariance(self, k: int) -> np.ndarray:
+        """(D, D)."""
+
+    @abstractmethod
+    def log_densities(self, values: np.ndarray) -> np.ndarray:
+        """(N, K): each row's log-density under each component."""
+
+    @abstractmethod
+    def sample(self, k: int, normals: np.ndarray) -> np.ndarray:
+        """Turn standard normal rows (N, D) into draws from component k."""
+
+    @abstractmethod
+    def towards(self, other: Mixture, step: float) -> Mixture:
+        """The model at theta + step (theta_other - theta), in the parameters of the score."""
+
+    @abstractmethod
+    def spread_entries(self, columns: np.ndarray) -> np.ndarray:
+        """Which of a component's entries in the variances part involve the marked `columns` (D,)."""
+
+    @abstractmethod
+    def _standard_sums(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """The means part (..., K, D) and the variances part (..., K, V), before dividing by sqrt(w)."""
+
+    @abstractmethod
+    def _to_gradient(self, means: np.ndarray, spreads: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those two parts as derivatives by the parameters."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.name, *self.arrays().values())
+
+    @cached_property
+    def part_sizes(self) -> dict[str, int]:
+        spreads = len(self.spread_entries(np.zeros(self.dims, bool)))
+        k = self.components
+        return {"weights": k, "means": k * self.dims, "variances": k * spreads}
+
+    @property
+    def length(self) -> int:
+        """Of the whole score. One fewer parameters are free, since the weights sum to 1."""
+        return sum(self.part_sizes.values())
+
+    def posteriors(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's posteriors (N, K) and log-likelihood (N,)."""
+        return softmax(self.log_densities(np.asarray(values, np.float64)) + np.log(self.weights))
+
+    def moments(self, rows: Rows) -> Moments:
+        posteriors, likelihoods = self.posteriors(rows.values)
+        if rows.weights is not None:
+            posteriors *= rows.weights[:, None]
+            likelihoods *= rows.weights
+        return self.signed(Moments.of(rows.values, posteriors, self.full), len(posteriors), likelihoods.sum())
+
+    def signed(self, moments: Moments, rows: int, log_likelihood: float) -> Moments:
+        """`moments`, marked as those of that many rows under this model."""
+        return replace(moments, rows=rows, log_likelihood=float(log_likelihood), model=self.fingerprint)
+
+    def score(self, moments: Moments) -> np.ndarray:
+        """The score under the closed-form information, summed over the rows: I^(-1/2) U."""
+        mass, root = moments.mass, np.sqrt(self.weights)
+        means, spreads = self._standard_sums(moments)
+        weights = (mass - mass.sum(axis=-1, keepdims=True) * self.weights) / root
+        return self._join(weights, means / root[:, None], spreads / root[:, None])
+
+    def row_scores(self, values: np.ndarray) -> np.ndarray:
+        """(N, F): the score of each row alone."""
+        no_scatter = np.zeros((1,) * (4 if self.full else 3))
+        return self.score(Moments(self.posteriors(values)[0], values[:, None, :], no_scatter))
+
+    def gradient(self, score: np.ndarray) -> np.ndarray:
+        """U itself, from I^(-1/2) U (..., F)."""
+        k, root, lead = self.components, np.sqrt(self.weights), score.shape[:-1]
+        weights, means, spreads = np.split(score, [k, k + k * self.dims], axis=-1)
+        parts = (p.reshape(*lead, k, p.shape[-1] // k) * root[:, None] for p in (means, spreads))
+        return self._join(weights * root, *self._to_gradient(*parts))
+
+    def _weights_towards(self, other: Mixture, step: float) -> np.ndarray:
+        weights = self.weights * (other.weights / self.weights) ** step
+        return weights / weights.sum()
+
+    @staticmethod
+    def _join(weights: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
+        flat = (p.reshape(*p.shape[:-2], p.shape[-2] * p.shape[-1]) for p in (means, spreads))
+        return np.concatenate([weights, *flat], axis=-1)

@@ -1,0 +1,67 @@
+"""What a model does to descriptors before its mixture sees them: root, PCA, positions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fvcli.core.moments import Moments, Rows
+from fvcli.errors import FvError
+
+# Data further than this from zero, in its smallest kept deviation, is centred before it is projected.
+FAR_FROM_ZERO = 100
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    root: bool = False
+    projection: np.ndarray | None = None  # (D, input dimensions)
+    origin: np.ndarray | None = None  # (input dimensions,), subtracted before the projection
+    positions: bool = False
+
+    def apply(self, rows: Rows, double: bool = False) -> Rows:
+        """In float32 when that holds the input exactly, unless `double`."""
+        values = rows.values
+        if self.root or self.projection is not None:
+            with np.errstate(all="ignore"):
+                values = self._transform(values, np.promote_types(values.dtype, "f8" if double else "f4"))
+                if not np.isfinite(values).all():
+                    values = self._transform(rows.values, np.dtype("f8"))
+        if self.positions:
+            assert rows.positions is not None
+            values = np.hstack([values, (rows.positions - 0.5).astype("f8" if double else "f4")])
+        return rows._replace(values=values)
+
+    def _transform(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        signed = values.dtype.kind != "u" and values.min(initial=0) < 0
+        result = values.astype(dtype)
+        if self.root:
+            if signed:
+                np.abs(result, out=result)
+            lengths = np.einsum("nd->n", result)
+            lengths[np.isinf(lengths)] = np.nan
+            result *= (1 / np.where(lengths == 0, 1, lengths))[:, None]
+            np.sqrt(result, out=result)
+            if signed:
+                np.copysign(result, values, out=result)
+        if self.projection is not None and self.origin is not None:
+            if self.origin.any():
+                result -= self.origin
+            result = result @ self.projection.T.astype(dtype)
+        return result
+
+
+def principal_axes(moments: Moments, dims: int, whiten: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The projection and the origin of PCA, from the full moments of all rows."""
+    variances, axes = np.linalg.eigh(moments.per_mass(moments.scatter)[0])
+    rank = int((variances > 1e-13 * variances[-1]).sum())
+    if dims > rank:
+        raise FvError(
+            f"--pca {dims} asks for more than the {rank} dimensions that the data spans", "Lower --pca."
+        )
+    deviations, axes = np.sqrt(variances[::-1][:dims]), axes.T[::-1][:dims]
+    axes = axes * np.sign(axes[np.arange(dims), np.abs(axes).argmax(axis=1)])[:, None]
+    # Vectors do not depend on the origin. Zero saves a pass, and keeps flat patches exactly zero.
+    far = np.linalg.norm(moments.mean[0]) > FAR_FROM_ZERO * deviations[-1]
+    return axes / deviations[:, None] if whiten else axes, moments.mean[0] * far

@@ -1,0 +1,118 @@
+"""From an item's summed score to its vector: parts, information, pooling, power and norm."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from fvcli.core.model import Model
+from fvcli.core.moments import Rows
+from fvcli.core.options import VectorOptions
+from fvcli.errors import FvError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: Model
+    options: VectorOptions
+    whitener: np.ndarray | None = None  # C^(-1/2) of the exact or empirical information, or its diagonal
+
+    def __post_init__(self) -> None:
+        if not self.cell_length:
+            raise FvError(f"a {self.model.mixture.name} model has no variances part", "Change --parts.")
+
+    @cached_property
+    def _parts(self) -> list[slice]:
+        sizes = self.model.mixture.part_sizes
+        ends = dict(zip(sizes, np.cumsum(list(sizes.values())).tolist(), strict=True))
+        return [slice(ends[part] - sizes[part], ends[part]) for part in self.options.parts]
+
+    @cached_property
+    def _signs(self) -> np.ndarray | None:
+        """A factor for each entry of the whole score: 0 for a constant column, -1 where a preset negates."""
+        mixture, options = self.model.mixture, self.options
+        if not (self.model.constant or options.negate_variances):
+            return None
+        constant, k = np.isin(np.arange(mixture.dims), self.model.constant), mixture.components
+        spreads = ~mixture.spread_entries(constant) * (-1 if options.negate_variances else 1)
+        return np.concatenate([np.ones(k), np.tile(~constant, k), np.tile(spreads, k)]).astype(np.float32)
+
+    @cached_property
+    def _owners(self) -> np.ndarray:
+        """The component of each entry of a cell's vector."""
+        k = self.model.mixture.components
+        return np.concatenate([np.arange(k).repeat((part.stop - part.start) // k) for part in self._parts])
+
+    @property
+    def cell_length(self) -> int:
+        return sum(part.stop - part.start for part in self._parts)
+
+    @property
+    def length(self) -> int:
+        return self.options.cells * self.cell_length
+
+    def with_whitener(self, whitener: np.ndarray | None) -> Recipe:
+        return replace(self, whitener=whitener)
+
+    def select(self, scores: np.ndarray) -> np.ndarray:
+        """The chosen parts of whole scores (..., F), in a new array."""
+        scores = scores if self._signs is None else scores * self._signs
+        return np.concatenate([scores[..., part] for part in self._parts], axis=-1)
+
+    def cells(self, rows: Rows) -> list[Rows]:
+        """The rows of each cell of the pyramid: level by level, then row by row."""
+        cells = []
+        for down, across in self.options.pyramid:
+            if down * across == 1:
+                cells.append(rows)
+                continue
+            assert rows.positions is not None
+            x, y = np.minimum((rows.positions * (across, down)).astype(int), (across - 1, down - 1)).T
+            cells += [rows.take(y * across + x == cell) for cell in range(down * across)]
+        return cells
+
+    def finish(self, scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        """The vector, from each cell's summed closed-form score (cells, F) and its total weight."""
+        options = self.options
+        if options.information == "identity" and not options.vlad:
+            scores = self.model.mixture.gradient(scores)
+        cells = self.select(scores)
+        if self.whitener is not None:
+            cells = cells @ self.whitener if self.whitener.ndim == 2 else cells * self.whitener
+        if options.pool == "mean":
+            cells *= (1 / np.where(totals > 0, totals, 1)).astype(cells.dtype)[:, None]
+        if options.power != 1:
+            sizes = np.abs(cells)
+            sizes **= options.power
+            np.copysign(sizes, cells, out=cells)
+        for cell in cells:
+            if options.norm == "intra":
+                lengths = np.sqrt(np.bincount(self._owners, np.square(cell, dtype=np.float64)))
+                cell /= np.where(lengths > 0, lengths, 1)[self._owners]
+            if options.norm != "none":
+                normalise(cell)
+        vector = cells.ravel()
+        if options.norm != "none" and len(cells) > 1:
+            normalise(vector)
+        return vector
+
+
+def normalise(vector: np.ndarray) -> None:
+    """Scale to unit length in place. Zeros stay zeros."""
+    squared = float(vector @ vector)
+    if not 1e-20 < squared < 1e30 and vector.any():  # the squares may have left float32's range
+        vector /= np.abs(vector).max()
+        squared = float(vector @ vector)
+    vector *= 1 / np.sqrt(squared or 1).item()
+
+
+def residual_sums(means: np.ndarray, rows: Rows) -> np.ndarray:
+    """VLAD's (K, D) sums of each row's offset from its nearest mean."""
+    centre = means.mean(axis=0)
+    values, centred = rows.values.astype(np.float64), means - centre
+    nearest = ((values - centre) @ centred.T - 0.5 * (centred * centred).sum(axis=1)).argmax(axis=1)
+    offsets = (values - means[nearest]) * (1 if rows.weights is None else rows.weights[:, None])
+    places = nearest[:, None] * means.shape[1] + np.arange(means.shape[1])
+    return np.bincount(places.ravel(), offsets.ravel(), means.size).reshape(means.shape)
