@@ -1,0 +1,48 @@
+"""A matrix on disk that is filled in any order, and then read in order."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+
+from fvcli.io.checkpoint import Checkpoint
+from fvcli.io.publish import Output
+
+BLOCK_BYTES = 4 << 20
+
+
+class Scratch:
+    def __init__(self, file: IO[bytes], width: int, dtype: np.dtype) -> None:
+        self.file, self.width, self.dtype = file, width, dtype
+
+    def write(self, row: int, column: int, tile: np.ndarray) -> None:
+        tile = np.ascontiguousarray(tile, self.dtype)
+        for i, run in enumerate([tile.ravel()] if tile.shape[1] == self.width else tile):
+            data, offset = run.view(np.uint8), ((row + i) * self.width + column) * self.dtype.itemsize
+            while len(data):
+                written = os.pwrite(self.file.fileno(), data.data, offset)
+                data, offset = data[written:], offset + written
+
+    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+        row_bytes = self.width * self.dtype.itemsize
+        step = max(BLOCK_BYTES // row_bytes, 1)
+        for start in range(0, rows, step):
+            data = os.pread(self.file.fileno(), min(step, rows - start) * row_bytes, start * row_bytes)
+            yield np.frombuffer(data, self.dtype).reshape(min(step, rows - start), self.width)
+
+
+@contextmanager
+def scratch_for(
+    output: Output, width: int, dtype: np.dtype, checkpoint: Checkpoint | None = None
+) -> Iterator[Scratch]:
+    """The checkpoint's file, or an unlinked one on the output's disk: TMPDIR may be small."""
+    with (
+        output.writing(),
+        checkpoint.rows_file() if checkpoint else tempfile.TemporaryFile(dir=output.folder) as file,
+    ):
+        yield Scratch(file, width, dtype)

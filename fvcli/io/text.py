@@ -1,0 +1,61 @@
+"""Text files as people save them: lines, and rows of cells under any common separator."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from fvcli.errors import FvError
+from fvcli.io.source import Source
+
+SEPARATORS = "\t;|,"  # the comma is last, because it also stands inside numbers and names
+SAMPLE_LINES = 200
+
+
+def _lines(source: Source) -> Iterator[str]:
+    with io.TextIOWrapper(source.open(), encoding="utf-8-sig", newline="") as file:
+        for line in file:
+            if "\0" in line:
+                raise FvError("it is not UTF-8 text", "Save it as UTF-8.")
+            yield line
+
+
+def entries(source: Source) -> list[str]:
+    """The lines that hold something, without the space around them."""
+    return [entry for line in _lines(source) if (entry := line.strip())]
+
+
+def separator(source: Source) -> str:
+    """The first separator that splits most lines, or else a space."""
+    sample = list(islice((line for line in _lines(source) if line.strip()), SAMPLE_LINES))
+    for candidate in SEPARATORS:
+        # The later lines decide, since titles come first.
+        widths = [len(cells) for _, cells in _split(sample, candidate)][len(sample) // 3 :]
+        if 2 * sum(width > 1 for width in widths) > len(widths):
+            return candidate
+    return " "
+
+
+def rows(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row that holds something, with its line number and without empty cells at its end."""
+    return _split(_lines(source), separator)
+
+
+def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def label(text: str) -> str:
+    """A label as it is compared: 1.0 and 1 are the same class."""
+    whole, point, zeros = text.partition(".")
+    return whole if point and whole.lstrip("-").isdigit() and not zeros.strip("0") else text
