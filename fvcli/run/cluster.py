@@ -1,0 +1,157 @@
+"""Dask as an executor. fvcli is only a client: it connects to a scheduler, and listens for nothing."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import pickle
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+import fvcli
+from fvcli.errors import FvError, UsageError
+from fvcli.io.containers import close_all
+from fvcli.io.source import Source
+from fvcli.run.executor import Result, Work
+
+TASKS_PER_THREAD = 4  # in flight, so that no worker waits on the network
+POLL = 1.0  # seconds
+# Run on each worker. An expression, because a worker with no fvcli could not unpickle our functions.
+WORKER_VERSION = "__import__('importlib.util').util.find_spec('fvcli') and __import__('fvcli').__version__"
+
+
+@contextmanager
+def connect(scheduler: str, sources: Sequence[Source], spare_memory: int) -> Iterator[Cluster]:
+    """The deadline for a scheduler and for workers is Dask's own distributed.comm.timeouts.connect."""
+    try:
+        import dask
+        import distributed
+    except ImportError as error:
+        raise FvError("--scheduler needs Dask", "Install fvcli with its `cluster` extra.") from error
+    for source in sources:
+        if source.spooled:
+            raise UsageError(
+                f"workers cannot see {source.name}, which is a pipe", "Give a file on a shared disk."
+            )
+    if not logging.getLogger("fvcli").isEnabledFor(logging.DEBUG):
+        logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    deadline = dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect"))
+    try:
+        client = distributed.Client(_address(scheduler, deadline), timeout=deadline, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError, KeyError) as error:
+        remedy = "Check the address, that the scheduler runs, and Dask's TLS settings."
+        raise FvError(f"cannot reach the scheduler {scheduler}: {error}", remedy) from error
+    try:
+        cluster = Cluster(client, sorted({(s.path, s.size) for s in sources}), spare_memory, deadline)
+        yield cluster
+        cluster.everywhere(close_all)
+    except (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError) as error:
+        raise FvError(
+            f"the cluster at {scheduler} failed: {error}", "See its logs, and run again."
+        ) from error
+    finally:
+        client.close()
+
+
+def _address(scheduler: str, deadline: float) -> str:
+    """An address as it is, or the one in a scheduler file, which may be yet to appear."""
+    if ":" in scheduler and not os.path.exists(scheduler):
+        return scheduler
+    end = time.monotonic() + deadline
+    while True:
+        try:
+            with open(scheduler, "rb") as file:
+                return json.load(file)["address"]
+        except (FileNotFoundError, json.JSONDecodeError):
+            if time.monotonic() > end:
+                raise
+            time.sleep(POLL / 10)
+
+
+class Cluster:
+    def __init__(self, client: Any, files: list[tuple[str, int]], spare_memory: int, deadline: float) -> None:
+        self._client, self._files, self.spare_memory, self._deadline = client, files, spare_memory, deadline
+        self._checked: set[str] = set()
+        self._slots: list[str] = []
+
+    def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
+        self._find_workers()
+        # The model goes out once, as a result that the scheduler can make again if its worker dies.
+        shared = self._client.submit(pickle.loads, pickle.dumps(task), pure=False)
+        running: deque[Any] = deque()
+        for place, work in enumerate(works):
+            # The same block goes to the same worker in every iteration, and finds its rows in that cache.
+            worker = self._slots[place % len(self._slots)]
+            run = partial(_run, fvcli.__version__, pickle.dumps(work))
+            running.append(
+                self._client.submit(run, shared, pure=False, workers=[worker], allow_other_workers=True)
+            )
+            if len(running) > TASKS_PER_THREAD * len(self._slots):
+                yield self._result(running.popleft())
+        while running:
+            yield self._result(running.popleft())
+
+    def everywhere(self, action: Callable[[], None]) -> None:
+        with suppress(OSError):  # a scheduler that has gone leaves nothing to tidy
+            self._client.run(action, on_error="ignore")
+
+    def _result(self, future: Any) -> Any:
+        while True:
+            try:
+                return future.result(timeout=POLL)
+            except TimeoutError:
+                if future.done():
+                    return future.result()
+                self._find_workers()
+
+    def _find_workers(self) -> None:
+        """Wait for at least one, and check those that are new."""
+        end = time.monotonic() + self._deadline
+        while not (workers := self._client.nthreads()):
+            if time.monotonic() > end:
+                remedy = "Start some, or wait longer: export DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT=600s"
+                raise FvError(f"the scheduler has had no workers for {self._deadline:g} s", remedy)
+            time.sleep(POLL / 10)
+        if new := sorted(set(workers) - self._checked):
+            run = partial(self._client.run, workers=new, on_error="ignore")
+            for worker, version in run(eval, WORKER_VERSION, {}).items():
+                _require_version(f"worker {worker}", version, fvcli.__version__)
+            for worker, path in run(_first_unseen, self._files).items():
+                if path:
+                    raise FvError(
+                        f"worker {worker} cannot see {path}", "Put it on a disk that all workers mount there."
+                    )
+            self._checked.update(new)
+        self._slots = [
+            w for turn in range(max(workers.values())) for w in sorted(workers) if turn < workers[w]
+        ]
+
+
+def _require_version(who: str, theirs: str | None, ours: str) -> None:
+    if theirs != ours:
+        has = f"fvcli {theirs}" if theirs else "no fvcli"
+        raise FvError(f"{who} has {has}, and this is version {ours}", "Install the same version everywhere.")
+
+
+def _first_unseen(files: list[tuple[str, int]]) -> str | None:
+    return next(
+        (path for path, size in files if not os.access(path, os.R_OK) or os.path.getsize(path) != size), None
+    )
+
+
+@cache
+def _use_one_blas_thread() -> None:
+    threadpool_limits(1)
+
+
+def _run(version: str, work: bytes, task: Callable[[Any], Result]) -> Result:
+    _require_version("a worker", fvcli.__version__, version)
+    _use_one_blas_thread()
+    return task(pickle.loads(work))

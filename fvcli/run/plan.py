@@ -1,0 +1,143 @@
+"""Cutting items into blocks and shards. The cuts depend on the data alone, never on who does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fvcli.core.moments import Rows
+from fvcli.core.seeding import sample_indices
+from fvcli.io.items import Item
+from fvcli.io.shards import Shard
+
+PIECE_ROWS, PIECE_VALUES = 8192, 1 << 20  # the most that is read and computed at once
+AIMED_BLOCKS, MOST_BLOCK_PIECES, MOST_BLOCK_ITEMS = 128, 64, 4096
+FAR_APART = 256  # rows: a sample thinner than this is read row by row
+
+
+def piece_rows(dims: int) -> int:
+    return min(PIECE_ROWS, PIECE_VALUES // max(dims, 1))
+
+
+class Span(NamedTuple):
+    """Rows `start` to `stop` of an item, or of the `picks` among its rows."""
+
+    item: Item
+    start: int
+    stop: int
+    picks: np.ndarray | None = None
+
+    @property
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    @property
+    def opens_item(self) -> bool:
+        return self.start == 0
+
+    @property
+    def closes_item(self) -> bool:
+        return self.stop == self.item.rows
+
+    def part(self, start: int, stop: int) -> Span:
+        """Its own rows `start` to `stop`."""
+        if self.picks is None:
+            return Span(self.item, self.start + start, self.start + stop)
+        return Span(self.item, 0, stop - start, self.picks[start:stop])
+
+    def pieces(self) -> Iterator[Span]:
+        step = piece_rows(self.item.dims)
+        return (self.part(start, min(start + step, self.rows)) for start in range(0, self.rows, step))
+
+    def read(self, counts: bool = False) -> Rows:
+        if self.picks is None:
+            return self.item.read(self.start, self.stop, counts)
+        sparse = self.picks[-1] - self.picks[0] > FAR_APART * len(self.picks)
+        window = self.picks // (1 if sparse else piece_rows(self.item.dims))
+        runs = np.split(self.picks, np.flatnonzero(np.diff(window)) + 1)
+        return Rows.join(
+            [self.item.read(int(run[0]), int(run[-1]) + 1, counts).take(run - run[0]) for run in runs]
+        )
+
+
+class Block(NamedTuple):
+    """One task's work."""
+
+    number: int
+    spans: list[Span]
+
+    @property
+    def rows(self) -> int:
+        return sum(span.rows for span in self.spans)
+
+    def batches(self) -> Iterator[Rows]:
+        """Its rows, with short items joined."""
+        waiting: list[Rows] = []
+        count = 0
+        for piece in (piece for span in self.spans for piece in span.pieces()):
+            if count + piece.rows > piece_rows(piece.item.dims):
+                yield Rows.join(waiting)
+                waiting, count = [], 0
+            waiting.append(piece.read())
+            count += piece.rows
+        if waiting:
+            yield Rows.join(waiting)
+
+
+def whole(items: Sequence[Item]) -> list[Span]:
+    return [Span(item, 0, item.rows) for item in items]
+
+
+def sample(spans: list[Span], count: int, random: np.random.Generator) -> list[Span]:
+    """A uniform sample of the spans' rows, or all of them if they are no more than `count`."""
+    edges = np.cumsum([0, *(span.rows for span in spans)])
+    if edges[-1] <= count:
+        return spans
+    indices = sample_indices(int(edges[-1]), count, random)
+    cuts, chosen = np.searchsorted(indices, edges), []
+    for i in np.flatnonzero(np.diff(cuts)):
+        span, own = spans[i], indices[cuts[i] : cuts[i + 1]] - edges[i]
+        chosen.append(
+            Span(span.item, 0, len(own), span.start + own if span.picks is None else span.picks[own])
+        )
+    return chosen
+
+
+def block_rows(rows: int, dims: int) -> int:
+    """Enough blocks to keep many workers busy, each long enough to outweigh the cost of sending it."""
+    piece = piece_rows(dims)
+    return piece * min(max(rows // (AIMED_BLOCKS * piece), 1), MOST_BLOCK_PIECES)
+
+
+def cut(spans: list[Span], most_rows: int, most_items: int = MOST_BLOCK_ITEMS) -> list[Block]:
+    """Short spans share a block. A long one gets blocks of its own."""
+    groups: list[list[Span]] = []
+    room = -1
+    for span in spans:
+        if span.rows > most_rows:
+            groups += [
+                [span.part(at, min(at + most_rows, span.rows))] for at in range(0, span.rows, most_rows)
+            ]
+            room = -1
+            continue
+        if span.rows > room or len(groups[-1]) == most_items:
+            groups.append([])
+            room = most_rows
+        groups[-1].append(span)
+        room -= span.rows
+    return [Block(number, group) for number, group in enumerate(groups)]
+
+
+def pooled_blocks(spans: list[Span], dims: int) -> list[Block]:
+    """The blocks of a job that adds over all its rows."""
+    return cut([span for span in spans if span.rows], block_rows(sum(span.rows for span in spans), dims))
+
+
+def share(shard: Shard, sizes: Sequence[int]) -> slice:
+    """A shard's run of the things with these sizes: those whose middles fall in its part of the total."""
+    lengths = np.asarray(sizes, np.float64)
+    middles = np.cumsum(lengths) - lengths / 2
+    owners = np.minimum(middles * shard.of // max(lengths.sum(), 1), shard.of - 1)
+    return slice(*np.searchsorted(owners, [shard.number, shard.number + 1]).tolist())
