@@ -1,0 +1,3 @@
+from fvcli.cli.main import main
+
+main()

@@ -1,0 +1,127 @@
+"""Declaring a command: its options in titled groups, and the types that they share."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import click
+
+from fvcli.errors import UsageError
+
+
+class Group(NamedTuple):
+    """Options under one title. With an `argument`, the command gets their values as one dict of that name."""
+
+    title: str
+    options: list[click.Option]
+    argument: str | None = None
+
+    def without(self, *names: str) -> Group:
+        return self._replace(options=[option for option in self.options if option.name not in names])
+
+    def only(self, *names: str) -> Group:
+        return self._replace(options=[option for option in self.options if option.name in names])
+
+
+def option(names: str, help: str, **settings: Any) -> click.Option:
+    return click.Option(
+        names.split(), help=help, show_default=settings.get("default") is not None, **settings
+    )
+
+
+def flag(names: str, help: str) -> click.Option:
+    return click.Option(names.split(), help=help, is_flag=True)
+
+
+def choice(*words: str) -> click.Choice:
+    return click.Choice(words, case_sensitive=False)
+
+
+class Real(click.FloatRange):
+    """click's own range lets NaN through."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail(f"{value} is not finite", param, ctx)
+
+
+POSITIVE, COUNT, FILE = Real(0, min_open=True), click.IntRange(1), click.Path(allow_dash=True, readable=False)
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(r"(\d+\.?\d*) ?([KMGT])(?:I?B)?|(\d{7,})", text.strip().upper())
+    if not match:
+        raise ValueError(f"{text!r} is not a size such as 512M or 4G")
+    return int(match[3]) if match[3] else int(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1))
+
+
+def shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d{1,7})", text.strip())
+    if not match or int(match[1]) >= int(match[2]):
+        raise ValueError(f"{text!r} is not I/N with I from 0 to N - 1")
+    return int(match[1]), int(match[2])
+
+
+MESSAGES = [
+    flag("-q --quiet", "Print only warnings and errors."),
+    flag("-v --verbose", "Print details, and tracebacks."),
+]
+
+
+class Command(click.Command):
+    def __init__(
+        self, function: Callable[..., None], arguments: list[click.Argument], groups: list[Group]
+    ) -> None:
+        self.groups = [*groups, Group("Messages", MESSAGES)]
+        options = [option for group in self.groups for option in group.options]
+        text, _, example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
+        name, epilog = function.__name__.replace("_", "-"), f"\b\nExample:{example}"
+        super().__init__(name, callback=self._run, params=[*arguments, *options], help=text, epilog=epilog)
+        self._function = function
+
+    def _run(self, quiet: bool, verbose: bool, **values: Any) -> None:
+        logging.getLogger("fvcli").setLevel(
+            logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO
+        )
+        typed = [
+            (name, v)
+            for name, value in values.items()
+            for v in (value if isinstance(value, tuple) else [value])
+        ]
+        if sum(str(v).partition("::")[0] in ("-", "@-") for name, v in typed if name != "output") > 1:
+            raise UsageError("only one input can be standard input")
+        for group in self.groups:
+            if group.argument:
+                given = {str(option.name): values.pop(str(option.name)) for option in group.options}
+                values[group.argument] = {name: value for name, value in given.items() if value is not None}
+        self._function(**values)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for group in self.groups:
+            records = filter(None, (option.get_help_record(ctx) for option in group.options))
+            with formatter.section(group.title):
+                formatter.write_dl([(names, _without_range(text)) for names, text in records], col_max=26)
+
+
+def _without_range(text: str) -> str:
+    """click adds each number's range to its help, where it is noise."""
+    return re.sub(r"(  \[|; )(?:[\d.]+<=?)?x[<>]=?[\d.]+\]", lambda found: "]" * (found[1] == "; "), text)
+
+
+def command(*arguments_and_groups: click.Argument | Group) -> Callable[[Callable[..., None]], Command]:
+    arguments = [part for part in arguments_and_groups if isinstance(part, click.Argument)]
+    groups = [part for part in arguments_and_groups if isinstance(part, Group)]
+    return lambda function: Command(function, arguments, groups)
+
+
+def argument(name: str, metavar: str) -> click.Argument:
+    """The metavar says it all: brackets make it optional, and dots let it repeat."""
+    many = metavar.rstrip("]").endswith("...")
+    return click.Argument(
+        [name], type=FILE, metavar=metavar, nargs=-1 if many else 1, required=metavar[0] != "["
+    )

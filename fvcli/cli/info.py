@@ -1,0 +1,50 @@
+import json
+from typing import Any
+
+import click
+
+from fvcli.cli.command import Group, argument, command, flag
+from fvcli.cli.shared import INPUT, MACHINE, Given, machine_for
+from fvcli.errors import listing
+
+
+@command(
+    argument("files", "[FILE...]"),
+    Group("Output", [flag("--json as_json", "Print JSON, with every name.")]),
+    INPUT,
+    MACHINE.without("precision", "scheduler"),
+)
+def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) -> None:
+    """Show what a file holds, and how fvcli would read it.
+
+    With no file, show the version, the backend and the number of threads.
+
+    Example:
+      fvcli info descriptors.h5 descriptors.gmm.h5
+    """
+    from fvcli.io.catalog import InputOptions
+    from fvcli.run.info import about, about_machine
+
+    reports = [about(file, InputOptions(**reading)) for file in files] or [
+        about_machine(machine_for(running))
+    ]
+    if as_json:
+        click.echo(json.dumps(reports if len(reports) > 1 else reports[0], indent=2))
+    else:
+        click.echo("\n\n".join(map(_as_lines, reports)))
+
+
+def _as_lines(report: dict[str, Any]) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, dict):
+            return listing(
+                (f"{shown(name)}: {shown(part)}" for name, part in value.items() if part is not None), 16
+            )
+        if isinstance(value, list):
+            return listing(map(shown, value), 4)
+        return str(value) if str(value).isprintable() else repr(value)
+
+    width = max(map(len, report))
+    return "\n".join(
+        f"{name.replace('_', ' '):{width}}  {shown(value)}" for name, value in report.items() if value != {}
+    )
