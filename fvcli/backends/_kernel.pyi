@@ -6,6 +6,7 @@ def accumulate(
     components: int,
     dims: int,
     balance: float,
+    cut: float,
     coefficients: np.ndarray,
     screen: np.ndarray,
     peaks: np.ndarray,

@@ -44,10 +44,10 @@ class BlasScorer(Scorer):
         # Rows run along the last axis, so that the softmax works on long contiguous runs.
         all_terms, all_scores = np.ones((2 * dims + 1, step)), np.empty((mixture.components, step), dtype)
         sums, direct_posteriors = np.zeros((expanded, 2 * dims + 1)), np.empty((count, len(direct)))
-        likelihood = 0.0
+        likelihood, unit = 0.0, rows.mean_weight
         for start in range(0, count, step):
             part = slice(start, start + step)
-            values, weights = rows.values[part], 1 if rows.weights is None else rows.weights[part]
+            values, weights = rows.values[part], 1 if rows.weights is None else rows.weights[part] / unit
             terms, scores = all_terms[:, : len(values)], all_scores[:, : len(values)]
             terms[:dims] = values.T
             terms[:dims] -= expansion.centre[:, None]
@@ -70,4 +70,4 @@ class BlasScorer(Scorer):
             sums[split:] += scores[split:expanded] @ terms.T
             direct_posteriors[part] = scores[expanded:].T
         moments = expansion.moments(sums, Moments.of(rows.values, direct_posteriors, full=False))
-        return mixture.signed(moments, count, likelihood)
+        return mixture.signed(moments, count, likelihood).scaled(unit)

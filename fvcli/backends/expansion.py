@@ -16,6 +16,7 @@ from fvcli.core.moments import Moments
 
 # The squared distances up to which a tier is used.
 FLOAT32_REACH, FLOAT64_REACH, DOUBLE_PRECISION_REACH = 1500, 1e9, 1e4
+FLOAT32_COLUMN_REACH = 150  # in any one column, for the sake of its variance
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,13 @@ class Expansion:
         centre = mixture.weights @ mixture.means
         scale = 1 / np.sqrt(mixture.weights @ mixture.variances)
         means, precisions = (mixture.means - centre) * scale, 1 / (mixture.variances * scale**2)
-        distances = (means * means * precisions).sum(axis=1)
+        by_column = means * means * precisions
+        distances = by_column.sum(axis=1)
         constants = np.log(mixture.weights) + mixture.log_peaks - distances / 2
         coefficients = np.column_stack([means * precisions, -precisions / 2, constants])
         reach = DOUBLE_PRECISION_REACH if precise else FLOAT64_REACH
-        tier = np.where(distances > reach, 2, np.where(float32 & (distances <= FLOAT32_REACH), 0, 1))
+        near = (distances <= FLOAT32_REACH) & (by_column.max(axis=1) <= FLOAT32_COLUMN_REACH)
+        tier = np.where(distances > reach, 2, np.where(float32 & near, 0, 1))
         order = np.argsort(tier, kind="stable")
         return cls(centre, scale, order, coefficients[tier == 0].astype(np.float32), coefficients[tier == 1])
 

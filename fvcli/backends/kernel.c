@@ -19,10 +19,10 @@ enum {
     UNIT = 32000 /* the length of a vector in 16 bits: no entry and no dot product can overflow */
 };
 
-/* A posterior is left out when it is surely under CUT * sqrt(its component's mean posterior so far),
- * or under LOWEST_CUT. The signed square root magnifies errors most in the components that an item
- * barely touches, and this cut is lowest there. Both are powers of two. */
-static const float CUT = -14.5f, LOWEST_CUT = -30;
+/* A posterior is left out when it is surely under 2^cut * sqrt(its component's mean posterior so far),
+ * or under 2^LOWEST_CUT. The signed square root magnifies errors most in the components that an item
+ * barely touches, and this cut is lowest there. */
+static const float LOWEST_CUT = -30;
 
 typedef struct {
     size_t components, dims, padded_components, padded_dims;
@@ -30,7 +30,7 @@ typedef struct {
      * u^2) for u = (x - centre) * scale, and each component's coefficients have the length UNIT. */
     const int32_t *coefficients; /* (padded_components / PANEL, dims, PANEL) pairs of int16 */
     const float *screen;         /* base and length (padded_components each); centre and scale (padded_dims each) */
-    float balance;
+    float balance, cut;
     /* Exactly: score = peak - sum of precision * (x - anchor)^2. Scores are base-2 logarithms. */
     const float *peaks;     /* (components) */
     const float *gaussians; /* (components, 2, padded_dims): anchor, precision */
@@ -148,9 +148,9 @@ static PyObject *accumulate(PyObject *module, PyObject *args) {
     Py_buffer b[BUFFERS];
     Py_ssize_t components, dims;
     int choice, type;
-    float balance;
+    float balance, cut;
     (void)module;
-    if (!PyArg_ParseTuple(args, "innfy*y*y*y*y*Cy*y*w*w*w*", &choice, &components, &dims, &balance,
+    if (!PyArg_ParseTuple(args, "innffy*y*y*y*y*Cy*y*w*w*w*", &choice, &components, &dims, &balance, &cut,
                           b + COEFFICIENTS, b + SCREEN, b + PEAKS, b + GAUSSIANS, b + FACTORS, &type, b + ROWS,
                           b + WEIGHTS, b + MASS, b + SUMS, b + SCORE))
         return NULL;
@@ -158,7 +158,7 @@ static PyObject *accumulate(PyObject *module, PyObject *args) {
     size_t k = components, d = dims, row_bytes = d * (type == 'f' ? 4 : type == 'e' ? 2 : type == 'B');
     Job job = {
         .components = k, .dims = d, .padded_components = padded(k), .padded_dims = padded(d),
-        .coefficients = b[COEFFICIENTS].buf, .screen = b[SCREEN].buf, .balance = balance,
+        .coefficients = b[COEFFICIENTS].buf, .screen = b[SCREEN].buf, .balance = balance, .cut = cut,
         .peaks = b[PEAKS].buf, .gaussians = b[GAUSSIANS].buf,
         .count = row_bytes ? b[ROWS].len / row_bytes : 0, .type = type, .rows = b[ROWS].buf,
         .weights = b[WEIGHTS].len ? b[WEIGHTS].buf : NULL, .mass = b[MASS].buf, .sums = b[SUMS].buf,

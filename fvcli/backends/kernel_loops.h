@@ -236,7 +236,7 @@ TARGET static void NAMED(accumulate)(Job *job) {
         float best[TILE], shares[TILE];
         for (size_t k = 0; k < job->padded_components; k++) {
             union { float value; int32_t bits; } mean = {(float)job->mass[k] / (start + count)};
-            float cut = CUT + 0.5f * (mean.bits * 0x1p-23f - 127); /* a float's bits are nearly its log2 */
+            float cut = job->cut + 0.5f * (mean.bits * 0x1p-23f - 127); /* a float's bits are nearly its log2 */
             job->cuts[k] = cut > LOWEST_CUT ? cut : LOWEST_CUT;
         }
         for (size_t row = 0; row < count; row++) best[row] = -INFINITY;

@@ -18,6 +18,7 @@ from fvcli.errors import UsageError
 
 PANEL, UNIT = 16, 32000  # as in kernel.c
 BALANCE = 2.0  # makes a typical row's linear terms as long as its squares, which tightens the screen
+CUT = -14.5  # costs an improved vector about 1e-4
 LOG2_E = float(np.log2(np.e))
 # Rounding a mean to float32 moves the scores by an amount that grows with the length of mean / sd.
 FLOAT32_REACH = 2000
@@ -96,11 +97,13 @@ class NativeScorer(Scorer):
         values, weights = rows.values, NOTHING
         values = np.require(values, values.dtype.char if values.dtype.char in "eB" else "f", ["C", "A"])
         if rows.weights is not None:
-            weights = (rows.weights / (rows.weights.mean() or 1)).astype(np.float32)
+            weights = (rows.weights / rows.mean_weight).astype(np.float32)
         k, dims = self._anchors.shape
         mass, sums = np.empty(_padded(k)), _aligned((k, 2, _padded(dims)), np.float64, np.empty)
+        # With few components a lower cut is nearly free, and an EM step's variances gain from it.
+        cut = CUT if len(score) else min(CUT, math.log2(k) - 23)
         likelihood = _kernel.accumulate(
-            _kernel.instruction_sets().index(instruction_set()), k, dims, BALANCE,
+            _kernel.instruction_sets().index(instruction_set()), k, dims, BALANCE, cut,
             self._coefficients, self._screen, self._peaks, self._gaussians, self._factors,
             values.dtype.char, values, weights, mass, sums, score,
         )  # fmt: skip

@@ -80,8 +80,8 @@ class Command(click.Command):
         self.groups = [*groups, Group("Messages", MESSAGES)]
         options = [option for group in self.groups for option in group.options]
         text, _, example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
-        name, epilog = function.__name__.replace("_", "-"), f"\b\nExample:{example}"
-        super().__init__(name, callback=self._run, params=[*arguments, *options], help=text, epilog=epilog)
+        name, self._example = function.__name__.replace("_", "-"), example
+        super().__init__(name, callback=self._run, params=[*arguments, *options], help=text)
         self._function = function
 
     def _run(self, quiet: bool, verbose: bool, **values: Any) -> None:
@@ -100,6 +100,9 @@ class Command(click.Command):
                 given = {str(option.name): values.pop(str(option.name)) for option in group.options}
                 values[group.argument] = {name: value for name, value in given.items() if value is not None}
         self._function(**values)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write(f"\nExample:{self._example}\n")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for group in self.groups:

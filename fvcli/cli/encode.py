@@ -12,6 +12,7 @@ from fvcli.cli.shared import (
     machine_for,
     model_option,
 )
+from fvcli.errors import UsageError
 
 
 @command(
@@ -37,6 +38,9 @@ def encode(
     from fvcli.run import encode as run
 
     output, machine = output_for(writing, "vectors", inputs), machine_for(running)
+    if reading.get("on_error") == "skip" and output.format not in ("h5", "npz", "mat", "hloc"):
+        cause = f"--on-error skip must record what it skips, and {output.format} has no room for that"
+        raise UsageError(cause, "Write HDF5, npz or mat.")
     encoder = encoder_for(model, vector, reading, machine)
     catalog = catalog_for(inputs, reading)
     output.check()

@@ -38,7 +38,8 @@ def _as_lines(report: dict[str, Any]) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, dict):
             return listing(
-                (f"{shown(name)}: {shown(part)}" for name, part in value.items() if part is not None), 16
+                (f"{shown(name)}: {shown(part)}" for name, part in value.items() if part not in (None, "")),
+                16,
             )
         if isinstance(value, list):
             return listing(map(shown, value), 4)

@@ -47,8 +47,9 @@ def kernel(
     writing: Given,
     running: Given,
 ) -> None:
-    """Compute the Fisher kernel: the dot product of every pair of vectors.
+    """Compute the Fisher kernel of every pair of items.
 
+    It is the dot product of their vectors.
     Rows come from the first file and columns from the second, or from the first again.
 
     Example:
@@ -73,6 +74,7 @@ def kernel(
             vectors = [
                 stack.enter_context(encoded(catalog, encoder, machine, output)) for catalog in catalogs
             ]
+            machine = machine.local  # no worker can see these vectors
         else:
             require_unused("needs descriptors and -m MODEL", vector | reading, "select", "labels")
             vectors = [open_vectors(path).choose(select, reading.get("labels")) for path, select in sides]

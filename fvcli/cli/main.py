@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -91,6 +93,9 @@ def main() -> None:
             ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
         )
     )
+    # Searching the freshly imported modules for cycles, on the way in and out, is a fifth of a short run.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             signal.signal(number, _die)
@@ -105,6 +110,7 @@ def main() -> None:
     except MemoryError:
         _fail("out of memory\nLower --memory or --threads, or give the job more.")
     except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it flushes on the way out
         _fail(str(error))
     except Exception as error:
         _fail(f"{type(error).__name__}: {error}\nThis is a fault in fvcli. Run again with -v to see where.")

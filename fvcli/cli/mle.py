@@ -43,9 +43,10 @@ ESTIMATE = [
     MACHINE,
 )
 def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Given, running: Given) -> None:
-    """Estimate a Gaussian or Poisson for each class, by maximum likelihood.
+    """Estimate a Gaussian or Poisson for each class.
 
-    It prints JSON; -o FILE.h5 saves a model for -m. VALUES is numbers with commas between, or a
+    It prints the maximum-likelihood estimates as JSON;
+    -o FILE.h5 saves a model for -m. VALUES is numbers with commas between, or a
     file of them. A covariance is one variance, D variances, or a D x D matrix.
 
     Example:

@@ -79,7 +79,7 @@ def output_for(writing: Given, kind: str, inputs: tuple[str, ...] = ()) -> Outpu
     if asked in KNOWN and asked not in formats:
         what = "a shard" if sharded else f"this result ({kind})"
         raise UsageError(f"{what} cannot be written as {asked}", f"Its formats are {', '.join(formats)}.")
-    usual = "h5" if "h5" in formats and target not in (None, "-") else formats[0]
+    usual = "h5" if "h5" in formats and not Output(target or "-").is_stream else formats[0]
     kind = SHARD_KINDS.get(kind, kind) if sharded else kind
     return Output(target or "-", asked if asked in formats else usual, writing["force"], kind)
 

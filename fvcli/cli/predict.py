@@ -11,7 +11,7 @@ from fvcli.cli.shared import INPUT, MACHINE, Given, catalog_for, machine_for, mo
     MACHINE.without("scheduler"),
 )
 def predict(inputs: tuple[str, ...], model: str, reading: Given, writing: Given, running: Given) -> None:
-    """Write each item's class and probabilities, or its log-likelihood.
+    """Write each item's class, or its log-likelihood.
 
     A classifier takes vectors. The classes from mle take descriptors and apply Bayes' rule; add
     --layout BD to classify each row alone. A mixture gives log-likelihoods. When the true labels

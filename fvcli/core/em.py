@@ -12,7 +12,8 @@ from fvcli.core.mixture import Mixture
 from fvcli.core.moments import Moments
 from fvcli.errors import FvError
 
-STARVED = 0.05  # of one row's weight
+# A component is starved under this share of the lightest row's weight, or of all the weight.
+STARVED_ROW, STARVED_SHARE = 0.05, 1e-9
 SPLIT_SHIFT = 0.8  # deviations: the mean of half a Gaussian
 
 
@@ -30,7 +31,8 @@ class Maximiser:
 
     def __call__(self, moments: Moments) -> Step:
         floor = self._floor(moments)
-        starved = np.flatnonzero(moments.mass < STARVED * moments.mass.sum() / moments.rows)
+        least = max(STARVED_ROW * self.survey.lightest, STARVED_SHARE * moments.mass.sum())
+        starved = np.flatnonzero(moments.mass < least)
         moments = revive(moments, starved, floor) if len(starved) else moments
         return Step(*self.family.estimate(moments, floor), len(starved))
 

@@ -20,23 +20,26 @@ class Survey:
     high: np.ndarray
     step: np.ndarray
     weight: float  # of all the rows
+    lightest: float  # the least weight above 0
 
     @classmethod
     def of(cls, rows: Rows) -> Survey:
         values = rows.values if rows.weights is None else rows.values[rows.weights > 0]
         if not len(values):
             nothing = np.full(values.shape[1], np.inf)
-            return cls(nothing, -nothing, nothing, 0.0)
+            return cls(nothing, -nothing, nothing, 0.0, np.inf)
         values = values.astype(np.promote_types(values.dtype, "f4"), copy=False)
         probe = np.sort(values[:: max(len(values) // PROBE_ROWS, 1)].astype(np.float64), axis=0)
         steps = np.diff(probe, axis=0)
         step = np.where(steps > 0, steps, np.inf).min(axis=0, initial=np.inf)
         low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
-        return cls(low, high, step, rows.total)
+        lightest = 1.0 if rows.weights is None else float(rows.weights[rows.weights > 0].min())
+        return cls(low, high, step, rows.total, lightest)
 
     def __add__(self, other: Survey) -> Survey:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
-        return Survey(low, high, np.minimum(self.step, other.step), self.weight + other.weight)
+        weight, lightest = self.weight + other.weight, min(self.lightest, other.lightest)
+        return Survey(low, high, np.minimum(self.step, other.step), weight, lightest)
 
     @property
     def constant(self) -> np.ndarray:

@@ -26,6 +26,11 @@ class Rows(NamedTuple):
     def total(self) -> float:
         return float(len(self.values) if self.weights is None else self.weights.sum())
 
+    @property
+    def mean_weight(self) -> float:
+        """What to divide the weights by, to bring them within float32's range."""
+        return self.total / len(self.values) or 1.0
+
     def take(self, index: np.ndarray | slice) -> Rows:
         return Rows(self.values[index], *(None if a is None else a[index] for a in self[1:]))
 

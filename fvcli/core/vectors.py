@@ -12,6 +12,8 @@ from fvcli.core.moments import Rows
 from fvcli.core.options import VectorOptions
 from fvcli.errors import FvError
 
+NEGLIGIBLE = 1e-9
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -84,19 +86,26 @@ class Recipe:
         if options.pool == "mean":
             cells *= (1 / np.where(totals > 0, totals, 1)).astype(cells.dtype)[:, None]
         if options.power != 1:
-            sizes = np.abs(cells)
-            sizes **= options.power
-            np.copysign(sizes, cells, out=cells)
+            signed_power(cells, options.power)
         for cell in cells:
             if options.norm == "intra":
                 lengths = np.sqrt(np.bincount(self._owners, np.square(cell, dtype=np.float64)))
-                cell /= np.where(lengths > 0, lengths, 1)[self._owners]
+                # A component at the level of rounding errors must not be blown up to length 1.
+                cell /= np.where(lengths > NEGLIGIBLE * lengths.max(), lengths, np.inf)[self._owners]
             if options.norm != "none":
                 normalise(cell)
         vector = cells.ravel()
         if options.norm != "none" and len(cells) > 1:
             normalise(vector)
         return vector
+
+
+def signed_power(values: np.ndarray, power: float) -> None:
+    """sign(x) |x|^power, in place. It keeps the sign bits, which is many times faster than copysign."""
+    sizes, bits = np.abs(values), values.view(f"u{values.itemsize}")
+    bits ^= sizes.view(bits.dtype)
+    sizes **= power
+    bits |= sizes.view(bits.dtype)
 
 
 def normalise(vector: np.ndarray) -> None:

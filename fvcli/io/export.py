@@ -40,6 +40,10 @@ class Sheet:
         return self.attributes["fvcli_kind"]
 
     @property
+    def attributes_json(self) -> str:
+        return to_json(dict(sorted(self.attributes.items())))
+
+    @property
     def row_prefix(self) -> str:
         return "" if self.kind == "vectors" else "row_"
 
@@ -109,7 +113,7 @@ def _npz(file: IO[bytes], sheet: Sheet, blocks: Blocks) -> None:
             _npy_header(matrix, sheet)
             for block in blocks:
                 matrix.write(block.tobytes())
-        for name, values in {**sheet.datasets, "fvcli": [to_json(sheet.attributes)]}.items():
+        for name, values in {**sheet.datasets, "fvcli": [sheet.attributes_json]}.items():
             with member(name) as other:
                 npy_format.write_array(other, np.array(values, str if isinstance(values, list) else None))
 
@@ -121,7 +125,7 @@ def _mat(file: IO[bytes], sheet: Sheet, blocks: Blocks) -> None:
     for i, row in enumerate(chain.from_iterable(blocks)):
         matrix[i] = row
     others = {name: np.array(v, object) if isinstance(v, list) else v for name, v in sheet.datasets.items()}
-    savemat(file, {sheet.kind: matrix, **others, "fvcli": to_json(sheet.attributes)}, oned_as="column")
+    savemat(file, {sheet.kind: matrix, **others, "fvcli": sheet.attributes_json}, oned_as="column")
     file.seek(0)
     file.write(b"MATLAB 5.0 MAT-file, written by fvcli".ljust(116))  # in place of a line with the date
 

@@ -15,7 +15,7 @@ from h5py import h5d, h5g, h5o, h5p, h5t, h5z
 
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container, Index, Stored, is_numeric, natural, require_bytes
-from fvcli.io.source import DAMAGED, Source
+from fvcli.io.source import DAMAGED, Source, protect
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 CHUNK_CACHE = 8 << 20
@@ -99,8 +99,11 @@ class Hdf5(Container):
         if shape is None or not is_numeric(dtype):
             return None
         offset, problem, size = node.get_offset(), None, math.prod(shape) * dtype.itemsize
+        linked = node.fileno != self._number
+        if linked:
+            protect(os.stat(h5py.h5f.get_name(node)))
         stored_whole = offset is not None and node.get_storage_size() == size
-        if stored_whole and node.fileno == self._number and file_type == _plain_type(dtype):
+        if stored_whole and not linked and file_type == _plain_type(dtype):
             require_bytes(offset + size, self.source.size)
         else:
             offset, problem = None, _unreadable(node)
@@ -164,6 +167,8 @@ def _missing_source(dataset: h5py.Dataset) -> FvError | None:
         if path is None and part.file_name != ".":
             return missing
         with contextlib.nullcontext(dataset.file) if part.file_name == "." else open_file(str(path)) as file:
+            if path:
+                protect(os.stat(path))
             inner = file.get(part.dset_name)
             if not isinstance(inner, h5py.Dataset) or inner.size < part.vspace.get_select_npoints():
                 return missing

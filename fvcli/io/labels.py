@@ -36,16 +36,12 @@ class Labels:
             separator = text.separator(source)
             rows = list(text.rows(source, separator))
             named = any(len(row) > 1 and not known.isdisjoint(row) for _, row in rows)
-            if separator != " " or named:
+            if named or (separator != " " and any(len(row) > 1 for _, row in rows)):
                 return cls(source.name, _table(rows, known, separator), [])
             lines = [text.label(" ".join(row)) for _, row in rows]
         headers = [at for at, line in enumerate(lines[:5]) if line.casefold() in LABEL_HEADERS]
-        # A class can be called "target" too, and then the lines already add up.
-        start = (
-            headers[0] + 1
-            if headers and lines.count(lines[headers[0]]) == 1 and len(lines) != len(names)
-            else 0
-        )
+        # A class can be called "target" too, and then the word comes again.
+        start = headers[0] + 1 if headers and lines.count(lines[headers[0]]) == 1 else 0
         return cls(source.name, None, lines[start:])
 
     def of(self, names: list[str], chosen: list[int], sorted_by_name: bool) -> list[str]:

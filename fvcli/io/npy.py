@@ -16,6 +16,7 @@ from fvcli.io.source import Source, Spool
 
 MAGIC = npy_format.MAGIC_PREFIX
 MOST_HEADER_BYTES = 10_000
+MOST_HELD_BYTES = 1 << 20  # a larger member of an .npz is unpacked to disk
 
 
 def read_header(file: IO[bytes], source: Source, key: str, available: int) -> Stored:
@@ -68,7 +69,7 @@ class Npz(Container):
         super().__init__(source)
         self._archive = zipfile.ZipFile(source.path)
         self._members: dict[str, Stored] = {}
-        self._spools: dict[str, Spool] = {}
+        self._unpacked: dict[str, bytes | Spool] = {}  # the last three members
         self._lock = threading.Lock()
         for name in sorted(self._archive.namelist(), key=natural):
             if name.endswith(".npy"):
@@ -83,13 +84,19 @@ class Npz(Container):
 
     def read(self, stored: Stored, index: Index) -> np.ndarray:
         # Unpacking a member once checks its CRC, and lets threads read its rows in any order.
+        member = self._members[stored.key]
         with self._lock:
-            spool = self._spools.pop(stored.key, None)
-            if spool is None:
-                with self._archive.open(f"{stored.key}.npy") as file:
-                    spool = Spool(self.source.name).fill(file)
-            self._spools = {**dict(list(self._spools.items())[-2:]), stored.key: spool}
-        return read_plain(replace(self._members[stored.key], source=spool.source), index)
+            unpacked = self._unpacked.pop(stored.key, None) or self._unpack(f"{stored.key}.npy")
+            self._unpacked = {**dict(list(self._unpacked.items())[-2:]), stored.key: unpacked}
+        if isinstance(unpacked, Spool):
+            return read_plain(replace(member, source=unpacked.source), index)
+        values = np.frombuffer(unpacked, member.dtype, member.size, member.offset or 0)
+        return values.reshape(member.shape, order="F" if member.fortran else "C")[index].copy()
+
+    def _unpack(self, name: str) -> bytes | Spool:
+        with self._archive.open(name) as file:
+            small = self._archive.getinfo(name).file_size <= MOST_HELD_BYTES
+            return file.read(MOST_HELD_BYTES) if small else Spool(self.source.name).fill(file)
 
     def texts(self, key: str) -> list[str] | None:
         member = self._members.get(key)

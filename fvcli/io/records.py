@@ -49,7 +49,7 @@ def hdf5_writer(file: IO[bytes], attrs: dict[str, Any], datasets: Datasets) -> I
     try:
         # The 1.8 format has checksums and large attributes, and every reader knows it.
         with h5py.File(forgiving, "w", libver=("v108", "v108")) as hdf5:
-            hdf5.attrs.update(attrs)
+            hdf5.attrs.update(sorted(attrs.items()))
             for name, values in datasets.items():
                 dtype = h5py.string_dtype() if isinstance(values, list) else None
                 hdf5.create_dataset(name, data=np.array(values, dtype), track_times=False)

@@ -73,18 +73,27 @@ class Table(Container):
         self._numeric = [
             at for at in range(self._width) if any(self._number(row[at]) is not None for row in body)
         ]
+        # Titles and the header end at the last row that is not data, above the first that is all numbers.
+        clean = (i for i, (_, row) in enumerate(sample) if self._is_data(row) and self._is_clean(row))
+        top = [i for i in range(next(clean, 1)) if not self._is_data(sample[i][1])]
+        start = top[-1] + 1 if top else 0
+        if start == len(sample):
+            raise FvError("it has a header and no rows", "Check the step that made it.")
         self._header: list[str] = []
         above: list[str] = []
-        for line, row in sample:
-            if self._is_data(row):
-                self._refuse_ambiguous(above, row, body)
-                return line
-            above = " ".join(row).lstrip("# ").split() if row[0] == "#" else [row[0].lstrip("# "), *row[1:]]
+        for _, row in sample[:start]:
+            above = row[1:] if row[0] == "#" else [row[0].lstrip("# "), *row[1:]]
+            numbered = 0 not in self._numeric or [cells[0] for cells in body[:3]] == ["1", "2", "3"]
             if len(above) == self._width:
                 self._header = above
-            elif len(above) == self._width - 1 > 1 and 0 not in self._numeric:
-                self._header = ["", *above]  # R leaves the row names' cell out
-        raise FvError("it has a header and no rows", "Check the step that made it.")
+            elif len(above) == self._width - 1 > 1 and numbered and not self._header:
+                self._header = ["", *above]  # R leaves out the cell above the row names
+        self._refuse_ambiguous(above, sample[start][1], body)
+        return sample[start][0]
+
+    def _is_clean(self, row: list[str]) -> bool:
+        numbers = [self._number(cell) is not None for cell in row]
+        return len(row) == self._width and all(numbers[at] for at in self._numeric)
 
     def _is_data(self, row: list[str]) -> bool:
         """A row with a slip in it must count as data, so that it is reported rather than dropped."""
@@ -148,7 +157,7 @@ class Table(Container):
         weight, label = self._extras["weights"], self._extras["classes"]
         values, count = array("d"), 0
         for line, row in text.rows(self.source, self._separator):
-            if line < first_line or row == self._header or row[0].startswith("# "):
+            if line < first_line or row == self._header or row[0].partition(" ")[0] == "#":
                 continue
             place = f"row {count} (line {line})"
             if len(row) > self._width:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -31,8 +32,8 @@ def separator(source: Source) -> str:
     """The first separator that splits most lines, or else a space."""
     sample = list(islice((line for line in _lines(source) if line.strip()), SAMPLE_LINES))
     for candidate in SEPARATORS:
-        # The later lines decide, since titles come first.
-        widths = [len(cells) for _, cells in _split(sample, candidate)][len(sample) // 3 :]
+        widths = [len(row) for row in csv.reader(sample, delimiter=candidate, skipinitialspace=True)]
+        widths = widths[len(widths) // 3 :]  # the later lines decide, since titles come first
         if 2 * sum(width > 1 for width in widths) > len(widths):
             return candidate
     return " "
@@ -57,5 +58,6 @@ def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str
 
 def label(text: str) -> str:
     """A label as it is compared: 1.0 and 1 are the same class."""
-    whole, point, zeros = text.partition(".")
-    return whole if point and whole.lstrip("-").isdigit() and not zeros.strip("0") else text
+    if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]+([eE]\+[0-9]{1,2})?", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return text

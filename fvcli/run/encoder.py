@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections import deque
 from collections.abc import Iterator
@@ -21,7 +20,6 @@ from fvcli.core.vectors import Recipe
 from fvcli.errors import FvError, UsageError, listing
 from fvcli.io.catalog import Catalog
 from fvcli.io.items import Item
-from fvcli.io.records import to_json
 from fvcli.run import plan
 from fvcli.run.executor import Machine, over_blocks, task_bytes
 from fvcli.run.progress import progress
@@ -61,6 +59,8 @@ class Encoder:
             information.check_size(recipe, machine.memory)
             recipe = recipe.with_whitener(_whitener(recipe, reference, machine))
             backend = backend.in_double()  # the whitener magnifies rounding errors
+        if options.norm == "intra" and "weights" not in options.parts and not options.vlad:
+            backend = backend.in_double()  # and so does scaling up a component that the item barely touches
         scorer = VladScorer(model.mixture) if options.vlad else backend.scorer(model.mixture)
         return cls(
             recipe, scorer, backend.double, dtype, reference.fingerprint(named=False) if reference else ""
@@ -69,7 +69,14 @@ class Encoder:
     @property
     def options(self) -> dict[str, Any]:
         """As they are recorded in a file."""
-        return json.loads(to_json({**asdict(self.recipe.options), "reference": self.reference}))
+        options = self.recipe.options
+        pyramid = ",".join(f"{down}x{across}" for down, across in options.pyramid)
+        return {
+            **asdict(options),
+            "parts": ",".join(options.parts),
+            "pyramid": pyramid,
+            "reference": self.reference,
+        }
 
     def check(self, catalog: Catalog) -> None:
         model = self.recipe.model
