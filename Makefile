@@ -1,0 +1,58 @@
+# Every target sets up what it needs, in .venv and build/, which git ignores.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+SETUP := pyproject.toml setup.py $(wildcard fvcli/backends/*.[ch])
+export PATH := $(BIN):$(PATH)
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DELETE_ON_ERROR:
+.PHONY: demo test test-slow test-sanitizers test-gpu lint bench docs clean
+
+demo: .venv/installed
+	mkdir -p build/demo
+	$(MAKE) --no-print-directory -C build/demo -f $(CURDIR)/examples/demo.mk DATA=$(CURDIR)/sample_data/descriptors.h5
+	@grep accuracy build/demo/accuracy.txt | sed "s/fvcli:/Held-out/"
+
+test: .venv/dev
+	pytest -n 2
+
+test-slow: .venv/dev
+	pytest -m slow
+
+# The kernel's tests again, on a copy of the package built with AddressSanitizer and UBSan.
+test-sanitizers: .venv/dev
+	rm -rf build/sanitized
+	CFLAGS='-g -fsanitize=address,undefined -fno-sanitize-recover=all' \
+	    pip install -q --no-deps --no-cache-dir --target build/sanitized --config-settings=--build-option='build --force -b build/sanitizing' .
+	LD_PRELOAD="$$(cc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 FVCLI_SANITIZED=1 \
+	    PYTHONPATH=build/sanitized pytest tests/test_native_kernel.py
+
+# On the GPU if there is one, and otherwise in Triton's interpreter.
+test-gpu: .venv/dev
+	pip install -q -e '.[gpu]'
+	pytest -m cuda
+
+lint: .venv/dev
+	ruff check
+	ruff format --check
+	mypy
+
+# Needs Debian's libvlfeat1, and 25 GB in BENCH_DIR. ONLY=encode,fit runs those groups alone.
+BENCH_DIR ?= build/bench
+bench: .venv/dev
+	python benchmarks/speed.py $(BENCH_DIR) $(ONLY)
+
+docs: .venv/installed
+	python docs/reference.py > docs/commands.md
+
+clean:
+	rm -rf build .venv fvcli.egg-info fvcli/backends/*.so
+
+.venv/installed: $(SETUP)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	pip install -q -e .
+	touch $@
+
+.venv/dev: .venv/installed
+	pip install -q -e '.[dev]'
+	touch $@

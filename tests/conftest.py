@@ -1,0 +1,59 @@
+import os
+from importlib.util import find_spec
+
+import h5py
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import SAMPLE, fit, run, save_mixture  # noqa: E402
+
+from fvcli.backends import choose_backend  # noqa: E402
+
+os.environ.pop("PYTHONUNBUFFERED", None)  # it hides failures on pipes
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def sift():
+    with h5py.File(SAMPLE) as file:
+        return file["descriptors"][:]
+
+
+@pytest.fixture(scope="session")
+def mixture(sift):
+    """Fitted to real SIFT, so that its weights and its variances are all unequal."""
+    return fit(sift, components=24, max_iter=5).mixture
+
+
+@pytest.fixture(scope="session")
+def model(mixture, tmp_path_factory):
+    return save_mixture(tmp_path_factory.mktemp("model") / "model.npz", **mixture.arrays())
+
+
+@pytest.fixture(scope="session")
+def vectors(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("vectors") / "vectors.h5"
+    run("encode", SAMPLE, "-m", model, "-o", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    import torch
+
+    if not torch.cuda.is_available():
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(params=["numpy", "native", pytest.param("cuda", marks=pytest.mark.cuda)])
+def backend(request):
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    if request.param == "native" and not find_spec("fvcli.backends._kernel"):
+        pytest.skip("the C kernel was not built")
+    return choose_backend(request.param)

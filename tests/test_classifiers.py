@@ -1,0 +1,102 @@
+import csv
+import io
+
+import numpy as np
+import oracle
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+from support import SAMPLE, fails, load, run, save_packed
+
+
+def predict(*arguments):
+    done = run("predict", *arguments)
+    header, *rows = csv.reader(io.StringIO(done.stdout))
+    return header, np.array(rows), done.stderr
+
+
+@pytest.mark.parametrize("length", [3, 200])  # solved on the vectors, and on their kernel
+def test_it_equals_the_dual_form(length):
+    random = np.random.default_rng(0)
+    y = np.where(np.arange(30) % 3, 1, -1)
+    train, test = random.normal(y[:, None] / length, 1, (30, length)), random.normal(size=(5, length))
+    np.save("train.npy", train)
+    np.save("test.npy", test)
+    np.savetxt("y.txt", y, "%d")
+    run("fit-classifier train.npy --labels y.txt -C 0.5")
+
+    def conditions(solution):
+        b, lambdas = solution[0], solution[1:]
+        margins = y * (b + train @ train.T @ (lambdas * y))
+        return [lambdas @ y, *(lambdas - 0.5 * special.expit(-margins))]
+
+    b, *lambdas = optimize.fsolve(conditions, np.zeros(31))
+    header, rows, _ = predict("test.npy -m train.classifier.h5")
+    assert header == ["name", "label", "p_-1", "p_1"]
+    assert_allclose(rows[:, 3].astype(float), special.expit(b + test @ train.T @ (lambdas * y)), atol=1e-5)
+
+
+def test_many_classes_match_scikit_learn(vectors):
+    run("fit-classifier", vectors, "--select 'train/*' -C 10 -o c.h5")
+    stored = load(vectors)
+    theirs = LogisticRegression(C=10, tol=1e-10).fit(
+        stored["vectors"][:54].astype(float), stored["labels"][:54]
+    )
+    _, rows, _ = predict(vectors, "--select 'test/*' -m c.h5")
+    assert_allclose(rows[:, 2:].astype(float), theirs.predict_proba(stored["vectors"][54:]), atol=1e-5)
+
+
+def test_cross_validation_follows_the_units_and_the_noise():
+    random, y = np.random.default_rng(0), np.arange(80) % 2
+    np.savetxt("y.txt", y, "%d")
+    noise, sure = random.normal(size=(80, 40)), {}
+    for name, values in {
+        "noise": noise,
+        "signal": noise + y[:, None],
+        "tiny": (noise + y[:, None]) * 1e-8,
+    }.items():
+        np.save("x.npy", values)
+        run("fit-classifier x.npy --labels y.txt")
+        sure[name] = predict("x.npy -m x.classifier.h5")[1][:, 2:].astype(float).max(axis=1)
+    assert sure["noise"].mean() < 0.7
+    assert sure["signal"].mean() > 0.95
+    assert_allclose(sure["tiny"], sure["signal"], atol=1e-5)
+
+
+def test_vectors_of_another_model_or_other_options_are_refused(vectors, model):
+    run("fit-classifier", vectors, "-C 1 -o c.h5")
+    run("fit-gmm", SAMPLE, "--init", model, "--max-iter 1 -o other.h5")
+    run("encode", SAMPLE, "-m other.h5 -o a.h5")
+    run("encode", SAMPLE, "-m", model, "--power 1 -o b.h5")
+    for command in ("predict -m c.h5", f"kernel -o k.h5 {vectors}"):
+        fails(command, "a.h5", saying="another")
+        fails(command, "b.h5", saying="differ in their options: power")
+
+
+def test_bayes_rule_on_classes():
+    x, y = (array[20:] for array in load_iris(return_X_y=True))
+    np.savetxt("iris.csv", np.column_stack([x, y]), delimiter=",")
+    run("mle iris.csv --label-column 4 -o classes.h5")
+    _, rows, messages = predict("iris.csv --label-column 4 -m classes.h5")
+    groups = [x[y == c] for c in range(3)]
+    joint = np.array(
+        [len(g) * stats.multivariate_normal(g.mean(axis=0), np.cov(g.T, ddof=0)).pdf(x) for g in groups]
+    )
+    assert_allclose(rows[:, 2:].astype(float), (joint / joint.sum(axis=0)).T, atol=1e-10)
+    assert "accuracy 97.69% (127 of 130)" in messages
+    assert [line.split() for line in messages.splitlines()[-2:]] == [
+        ["1", "0", "48", "2"],
+        ["2", "0", "1", "49"],
+    ]
+
+
+def test_a_mixture_gives_log_likelihoods(mixture, model, sift):
+    items = [sift[:10], sift[:0], sift[:9000]]
+    save_packed("x.h5", items)
+    header, rows, _ = predict("x.h5 -m", model)
+    assert header == ["name", "count", "log_likelihood"]
+    assert_allclose(
+        rows[:, 2].astype(float), [oracle.log_likelihood(x, **mixture.arrays()) for x in items], rtol=1e-6
+    )

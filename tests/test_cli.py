@@ -1,0 +1,120 @@
+"""What every command has in common."""
+
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import SAMPLE, command, fails, load, report, run, shell
+
+from fvcli.cli.main import COMMANDS
+from fvcli.run import limits, progress
+
+
+def imported(*arguments):
+    messages = run(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    return {line.split("|")[-1].strip().split(".")[0] for line in messages.splitlines()}
+
+
+def test_help_imports_no_numerical_library():
+    modules = imported("--help")
+    assert "click" in modules
+    assert not modules & {"numpy", "h5py", "scipy", "sklearn"}
+    subprocess.run([sys.executable, "-c", "import fvcli, sys; assert 'numpy' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("given", ["encode -m {}", "kernel -m {}", "mle", "fit-gmm -k 2"])
+def test_the_main_commands_import_nothing_heavy(model, given):
+    modules = imported(given.format(model), SAMPLE)
+    assert "numpy" in modules
+    assert not modules & {"sklearn", "scipy", "torch", "matplotlib", "dask"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_is_short_and_has_an_example(name):
+    text = run(name, "--help").stdout
+    assert f"Example:\n  fvcli {name} " in text
+    assert len(text.splitlines()) <= 80
+
+
+def test_default_names_are_printed_and_nothing_else():
+    assert run("fit-gmm", SAMPLE, "-k 2").stdout == "descriptors.gmm.h5\n"
+    assert run("encode", SAMPLE, "-m descriptors.gmm.h5").stdout == "descriptors.fv.h5\n"
+    assert run("kernel descriptors.fv.h5").stdout == "descriptors.kernel.h5\n"
+    quiet = run("kernel descriptors.fv.h5 -o k.h5 -q")
+    assert quiet.stdout == quiet.stderr == ""
+    shell(f"fvcli fit-gmm {SAMPLE} -k 2 -o - | fvcli encode {SAMPLE} -m - -o - | fvcli kernel - -o gram.npy")
+    assert (np.load("gram.npy") == load("k.h5")["kernel"]).all()
+    assert (
+        report("info descriptors.fv.h5 --json")["model_fingerprint"]
+        == report("info k.h5 --json")["model_fingerprint"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ("fit-gmm a.npy b.npy", "Add -o"),
+        ("fit-gmm -", "Add -o"),
+        ("encode a.npy -m m.h5 --shard 0/2", "Add -o"),
+        ("encode a.npy -m m.h5 --shard 2/2 -o x.h5", "I/N"),
+        ("encode - -m - -o x.h5", "only one input"),
+        ("encode a.npy -m m.h5 --parts mean", "not one of"),
+        ("encode a.npy -m m.h5 --power nan", "finite"),
+        ("fit-gmm a.npy --memory 512", "512M"),
+        ("fit-gmm a.npy --layout XY", "does not name the axes"),
+        ("fit-gmm a.npy --whiten", "--pca"),
+        ("kernel a.npy --preset plain", "-m MODEL"),
+        ("mle a.npy --family poisson --ddof 1", "no covariance"),
+    ],
+)
+def test_bad_usage(given, cause):
+    fails(given, saying=cause, status=2)
+
+
+def test_a_traceback_only_when_asked():
+    assert "Traceback" in subprocess.run(command("mle none.npy -v"), capture_output=True, text=True).stderr
+    fails("mle none.npy", saying="none.npy: No such file")
+
+
+def test_a_terminal_is_neither_waited_on_nor_filled():
+    _, terminal = pty.openpty()
+    fails("mle -", stdin=terminal, saying="terminal", status=2)
+    assert (
+        subprocess.run(command("fit-gmm", SAMPLE, "-o -"), stdout=terminal, stderr=terminal).returncode == 2
+    )
+
+
+def test_completion():
+    def complete(words):
+        env = {"_FVCLI_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        return run(env=env).stdout.split()
+
+    assert complete("fvcli fit") == ["plain,fit-gmm", "plain,fit-classifier"]
+    assert complete("fvcli encode --preset vl") == ["plain,vlfeat", "plain,vlad"]
+    assert complete("fvcli encode de") == ["file,de"]
+
+
+def test_progress_in_a_log(monkeypatch, caplog):
+    monkeypatch.setattr(progress, "LINE_INTERVAL", 0)
+    with caplog.at_level("INFO", "fvcli"), progress.progress("encode", 10) as advance:
+        advance(4)
+    assert "encode: 4 of 10 rows" in caplog.text
+    assert "s left" in caplog.text
+
+
+def test_limits_follow_the_cgroup_and_slurm(monkeypatch):
+    os.makedirs("groups/job/step")
+    Path("own").write_text("0::/job/step\n")
+    Path("groups/job/step/cpu.max").write_text("max 100000\n")
+    Path("groups/job/cpu.max").write_text("250000 100000\n")
+    Path("groups/job/memory.max").write_text(f"{650 << 20}\n")
+    monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(limits, "MEMBERSHIP", Path("own"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert (limits.default_threads(), limits.default_memory()) == (3, 300 << 20)
+    found = run("info", env={"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "350"}).stdout.split()
+    assert found[-4:] == ["threads", "1", "memory", "75M"]

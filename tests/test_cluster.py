@@ -1,0 +1,138 @@
+import os
+import socket
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from loopback import Loopback
+from support import SAMPLE, command, fails, needs, run, shell
+
+IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Loopback(tmp_path_factory.mktemp("dask")) as cluster:
+        cluster.add_worker()
+        cluster.add_worker()
+        yield cluster
+
+
+def patched(code):
+    """The environment of a worker that runs `code` as it starts."""
+    os.mkdir("patch")
+    Path("patch/sitecustomize.py").write_text(code)
+    return {"PYTHONPATH": os.path.abspath("patch")}
+
+
+def test_every_command_gives_the_local_bytes(cluster, model, vectors):
+    np.save("relative.npy", np.random.default_rng(0).normal(size=(1400, 5)))
+    jobs = [
+        f"fit-gmm {SAMPLE} -k 8 --root --pca 16 --max-iter 3",
+        f"encode {SAMPLE} -m {model}",
+        "kernel relative.npy",
+        f"mle {SAMPLE}",
+        f"kernel {SAMPLE} -m {model}",
+    ]
+    for job, scheduler in zip(jobs, [cluster.address, cluster.file] * 3, strict=False):
+        run(job, "-o local.h5 --force")
+        run(job, "-o remote.h5 --force --scheduler", scheduler)
+        assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
+    assert sorted(os.listdir()) == ["local.h5", "relative.npy", "remote.h5"]
+
+
+def test_a_worker_reports_bad_rows(cluster):
+    np.save("x.npy", [[1], [np.nan]])
+    fails("mle x.npy --scheduler", cluster.address, saying="row 1 is NaN")
+    assert "is a pipe" in shell(f"cat x.npy | fvcli mle - --scheduler {cluster.address}", status=2).stderr
+
+
+def start_fit(cluster):
+    job = f"fit-gmm {SAMPLE} -k 16 --tol 0 --max-iter 40 -v"
+    process = subprocess.Popen(
+        command(job, "-o remote.h5 --scheduler", cluster.address),
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | IMPATIENT,
+    )
+    assert any("iteration 3:" in line for line in process.stderr)
+    return job, process
+
+
+def test_a_worker_killed_in_mid_fit_changes_nothing(tmp_path):
+    with Loopback(tmp_path) as cluster:
+        doomed, _ = cluster.add_worker(), cluster.add_worker()
+        job, process = start_fit(cluster)
+        doomed.kill()
+        assert "iteration 40:" in process.communicate(timeout=100)[1]
+    run(job, "-o local.h5")
+    assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
+
+
+@pytest.mark.parametrize(("victim", "cause"), [("worker", "no workers"), ("scheduler", "the cluster at")])
+def test_a_cluster_lost_in_mid_fit(tmp_path, victim, cause):
+    with Loopback(tmp_path) as cluster:
+        worker = cluster.add_worker()
+        _, process = start_fit(cluster)
+        (worker if victim == "worker" else cluster.scheduler).kill()
+        assert cause in process.communicate(timeout=100)[1].splitlines()[-2]
+    assert process.returncode == 1
+
+
+def test_an_unreachable_scheduler():
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
+        fails(
+            "mle",
+            SAMPLE,
+            "--scheduler",
+            address,
+            env=IMPATIENT,
+            saying=f"cannot reach the scheduler {address}",
+        )
+    fails("mle", SAMPLE, "--scheduler none.json", env=IMPATIENT, saying="none.json")
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        (None, "no workers"),
+        ("import fvcli; fvcli.__version__ = '0.0.1'", "has fvcli 0.0.1"),
+        ("import sys; sys.modules['fvcli'] = None", "has no fvcli"),
+        (
+            "import os; access = os.access; os.access = lambda p, *a: 'descriptors' not in str(p) and access(p, *a)",
+            "cannot see",
+        ),
+    ],
+)
+def test_workers_that_cannot_do_the_job(tmp_path, code, cause):
+    with Loopback(tmp_path) as cluster:
+        if code:
+            cluster.add_worker(patched(code))
+        fails("mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT, saying=cause)
+
+
+@needs("openssl")
+def test_tls(tmp_path):
+    shell(
+        "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost -keyout key.pem -out cert.pem"
+    )
+    files = {"CA_FILE": "cert.pem"} | {
+        f"{role}__{part.upper()}": f"{part}.pem"
+        for role in ("CLIENT", "WORKER", "SCHEDULER")
+        for part in ("key", "cert")
+    }
+    tls = {f"DASK_DISTRIBUTED__COMM__TLS__{name}": str(tmp_path / file) for name, file in files.items()}
+    with Loopback(tmp_path, "tls", tls) as cluster:
+        cluster.add_worker()
+        assert run("mle", SAMPLE, "--scheduler", cluster.file, env=tls).stdout == run("mle", SAMPLE).stdout
+        fails("mle", SAMPLE, "--scheduler", cluster.file, env=IMPATIENT, saying="TLS")
+
+
+def test_fvcli_listens_on_nothing(cluster):
+    deaf = patched(
+        "import socket\ndef refuse(*_): raise SystemExit('it listened')\nsocket.socket.listen = refuse"
+    )
+    assert '"classes"' in run("mle", SAMPLE, "--scheduler", cluster.address, env=deaf).stdout

@@ -1,0 +1,80 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import mixture as sklearn_mixture
+from sklearn.base import clone
+from sklearn.datasets import load_iris
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import SAMPLE, load, run
+
+from fvcli import FisherVectorEncoder, GaussianMixture
+
+IRIS = load_iris().data
+
+
+@pytest.fixture
+def items(sift):
+    return np.split(sift, 108)
+
+
+def test_it_equals_the_command_line(items):
+    run("fit-gmm", SAMPLE, "-k 5 --root --pca 12 --seed 3 -o cli.h5")
+    run("encode", SAMPLE, "-m cli.h5 --preset vlfeat --power 0.4 -o cli.npy")
+    encoder = FisherVectorEncoder(5, root=True, pca=12, random_state=3, preset="vlfeat", power=0.4)
+    assert_array_equal(encoder.fit_transform(items), np.load("cli.npy"))
+    assert_array_equal(
+        FisherVectorEncoder.load("cli.h5", preset="vlfeat", power=0.4).transform(items), np.load("cli.npy")
+    )
+    encoder.save("python.h5")
+    assert open("python.h5", "rb").read() == open("cli.h5", "rb").read()  # noqa: SIM115
+
+
+def test_grid_search_in_a_pipeline(items):
+    pipeline = make_pipeline(FisherVectorEncoder(pca=8, sample=2000, n_init=1), LinearSVC())
+    search = GridSearchCV(pipeline, {"fishervectorencoder__n_components": [2, 6]}, cv=2, error_score="raise")
+    assert search.fit(items, load(SAMPLE)["labels"]).best_score_ > 0.8
+
+
+@pytest.mark.parametrize("information", [None, "empirical"])
+def test_it_clones_and_pickles(items, information):
+    encoder = FisherVectorEncoder(2, pca=4, information=information, n_init=1).fit(items[:20])
+    expected = encoder.transform([items[30], None])
+    assert not expected[1].any()
+    assert_array_equal(pickle.loads(pickle.dumps(encoder)).transform([items[30]]), expected[:1])
+    assert_array_equal(clone(encoder).fit(items[:20]).transform([items[30]]), expected[:1])
+
+
+@parametrize_with_checks([GaussianMixture(), GaussianMixture(covariance_type="full")])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("covariance", ["diag", "spherical", "full", "tied"])
+def test_converting_both_ways(covariance):
+    theirs = sklearn_mixture.GaussianMixture(3, covariance_type=covariance, random_state=0).fit(IRIS)
+    ours = GaussianMixture.from_sklearn(theirs)
+    for converted in (ours, ours.to_sklearn()):
+        assert_allclose(converted.score_samples(IRIS), theirs.score_samples(IRIS))
+        assert_allclose(converted.predict_proba(IRIS), theirs.predict_proba(IRIS), atol=1e-12)
+    assert ours.bic(IRIS) == pytest.approx(ours.to_sklearn().bic(IRIS))
+
+
+def test_partial_fit_learns_from_every_batch():
+    random = np.random.default_rng(0)
+    rows = random.normal(random.choice([0, 6], (20_000, 1), p=[0.3, 0.7]), [1, 2])
+    online = GaussianMixture(2, random_state=0)
+    for batch in np.split(rows, 200):
+        online.partial_fit(batch)
+    assert online.score(rows) == pytest.approx(
+        GaussianMixture(2, random_state=0).fit(rows).score(rows), abs=1e-4
+    )
+
+
+def test_samples_follow_the_model():
+    fitted = GaussianMixture(covariance_type="full", random_state=0).fit(IRIS)
+    assert_allclose(np.cov(fitted.sample(100_000)[0].T), fitted.covariances_[0], atol=0.03)

@@ -1,0 +1,128 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_iris
+from sklearn.decomposition import PCA
+from sklearn.mixture import GaussianMixture
+from support import SAMPLE, fails, fit, load, report, run, save_packed
+
+from fvcli.core.gaussian import GAUSSIANS, Diagonal
+from fvcli.core.moments import Moments, total
+from fvcli.core.seeding import sample_indices
+from fvcli.errors import FvError
+
+IRIS = load_iris().data
+
+
+@pytest.mark.parametrize("covariance", GAUSSIANS)
+def test_the_likelihood_never_falls(sift, covariance):
+    history = fit(sift[:, 32:48], components=6, covariance=covariance, tol=0, max_iter=15).history
+    assert len(history) == 16
+    assert (np.diff(history) > -1e-5).all()
+    assert history[-1] > history[0]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_iris_reaches_the_published_likelihood(seed):
+    model = fit(IRIS, components=3, covariance="full", seed=seed)
+    assert model.report["log_likelihood"] == pytest.approx(-180.185, abs=0.05)
+
+
+@pytest.mark.parametrize("covariance", GAUSSIANS)
+def test_the_criteria_match_scikit_learn(covariance):
+    ours = fit(IRIS, components=2, covariance=covariance).report
+    theirs = GaussianMixture(2, covariance_type=covariance, tol=1e-9, reg_covar=0, random_state=0).fit(IRIS)
+    assert_allclose([ours["aic"], ours["bic"]], [theirs.aic(IRIS), theirs.bic(IRIS)], atol=0.01)
+
+
+@pytest.mark.parametrize("covariance", GAUSSIANS)
+def test_a_starved_component_is_revived(covariance):
+    spread = np.tile(np.eye(4), (3, 1, 1)) if covariance == "full" else np.ones((3, 4))
+    start = GAUSSIANS[covariance](np.ones(3) / 3, np.array([IRIS[0], IRIS[100], [1e4] * 4]), spread)
+    model = fit(IRIS, init=start)
+    assert model.report["revived"] == 1
+    assert model.mixture.weights.min() > 0.15
+
+
+@pytest.mark.parametrize("sample", [None, 500])
+def test_sorted_data_is_sampled_throughout(sample):
+    rows = np.random.default_rng(0).normal(np.repeat(np.arange(5) * 50, 40_000))[:, None]
+    assert_allclose(
+        np.sort(fit(rows, components=5, sample=sample).mixture.means[:, 0]), np.arange(5) * 50, atol=0.5
+    )
+
+
+@pytest.mark.parametrize("population", [25, 100])
+def test_samples_are_uniform(population):
+    random = np.random.default_rng(0)
+    draws = np.array([sample_indices(population, 10, random) for _ in range(4000)])
+    assert (np.diff(draws) > 0).all()
+    assert_allclose(np.bincount(draws.ravel()) / 4000, 10 / population, atol=0.03)
+
+
+def test_one_huge_item_does_not_own_the_model():
+    random = np.random.default_rng(0)
+    save_packed("x.h5", [random.normal(0, 1, (50_000, 1)), random.normal(40, 1, (200, 1))])
+    run("fit-gmm x.h5 -k 2 --sample-per-item 200")
+    assert_allclose(load("x.gmm.h5")["weights"], 0.5)
+
+
+def test_a_weight_is_a_number_of_copies():
+    weights, start = np.arange(150) % 3, Diagonal(np.ones(2) / 2, IRIS[[0, 100]], np.ones((2, 4)))
+    weighted, copied = fit(IRIS, init=start, weights=weights), fit(IRIS.repeat(weights, 0), init=start)
+    assert_allclose(weighted.mixture.variances, copied.mixture.variances)
+    assert weighted.report["bic"] == pytest.approx(copied.report["bic"])
+
+
+def test_restarts_keep_the_best():
+    rows = np.random.default_rng(0).normal(np.repeat(np.mgrid[:5, :5].reshape(2, -1).T * 4, 12, axis=0))
+    one, many = (
+        np.mean([fit(rows, components=25, restarts=n, seed=s, max_iter=0).history[0] for s in range(4)])
+        for n in (1, 6)
+    )
+    assert many > one
+
+
+@pytest.mark.parametrize("shift", [0, 1e5])
+def test_pca_matches_scikit_learn(shift):
+    model, theirs = fit(IRIS + shift, components=1, pca=3, whiten=True), PCA(3, svd_solver="full").fit(IRIS)
+    axes = model.preprocess.projection / np.linalg.norm(model.preprocess.projection, axis=1, keepdims=True)
+    assert_allclose(np.abs(axes @ theirs.components_.T), np.eye(3), atol=1e-8)
+    assert_allclose(model.mixture.variances, 1)
+
+
+def test_pca_beyond_the_rank_is_an_error():
+    with pytest.raises(FvError, match="the 4 dimensions"):
+        fit(np.hstack([IRIS, IRIS]), components=2, pca=5)
+
+
+@pytest.mark.parametrize("means_only", [False, True])
+def test_map_adaptation_follows_reynolds(means_only):
+    prior = Diagonal(np.array([0.3, 0.7]), IRIS[[0, 100]], np.array([[0.5] * 4, [0.8] * 4]))
+    rows = IRIS[40:70]
+    adapted, g = fit(rows, init=prior, adapt=16.0, means_only=means_only).mixture, prior.posteriors(rows)[0]
+    n = g.sum(axis=0)[:, None]
+    alpha = n / (n + 16)
+    means = alpha * (g.T @ rows) / n + (1 - alpha) * prior.means
+    variances = alpha * (g.T @ rows**2) / n + (1 - alpha) * (prior.variances + prior.means**2) - means**2
+    weights = (alpha * n / 30 + (1 - alpha) * prior.weights[:, None])[:, 0]
+    assert_allclose(adapted.means, means)
+    assert_allclose(adapted.variances, prior.variances if means_only else variances)
+    assert_allclose(adapted.weights, prior.weights if means_only else weights / weights.sum())
+
+
+@pytest.mark.parametrize("full", [False, True])
+def test_moments_add_to_those_of_the_whole(full):
+    g = np.random.default_rng(0).random((150, 3)) * (np.arange(150)[:, None] > [-1, 60, 149])
+    whole = Moments.of(IRIS + 1e6, g, full)
+    parts = total(Moments.of(IRIS[at : at + 30] + 1e6, g[at : at + 30], full) for at in range(0, 150, 30))
+    assert_allclose(parts.mean, whole.mean, rtol=1e-14)
+    assert_allclose(parts.scatter, whole.scatter, rtol=1e-8)
+
+
+def test_init_keeps_the_preprocessing_and_refuses_another_shape():
+    run("fit-gmm", SAMPLE, "-k 3 --root --pca 5 --max-iter 1 -o a.h5")
+    run("fit-gmm", SAMPLE, "--init a.h5 --max-iter 1 -o b.h5")
+    assert load("b.h5")["log_likelihood"][0] == load("a.h5")["log_likelihood"][-1]
+    assert report("info b.h5 --json")["input_dimensions"] == 128
+    fails("fit-gmm", SAMPLE, "--init a.h5 -k 4", saying="components = 3", status=2)

@@ -1,0 +1,107 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from support import SAMPLE, distance, fails, load, report, run, save_packed
+
+
+def shards(count, *arguments):
+    """Runs them, and returns their names out of order."""
+    for i in range(count):
+        run(*arguments, f"--shard {i}/{count} -o part{i}.h5")
+    return " ".join(f"part{i}.h5" for i in np.random.default_rng(0).permutation(count))
+
+
+def assert_merges_exactly(count, *arguments, output="h5"):
+    run(*arguments, f"-o whole.{output}")
+    run("merge", shards(count, *arguments), f"-o merged.{output}")
+    assert Path(f"merged.{output}").read_bytes() == Path(f"whole.{output}").read_bytes()
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_vectors_with_more_shards_than_items(model, sift, count):
+    save_packed("x.h5", [sift[:5], sift, sift[:0], sift[100:9000]], labels=list("abab"))
+    assert_merges_exactly(count, "encode x.h5 -m", model)
+
+
+def test_shards_are_balanced_by_rows(model, sift):
+    save_packed("x.h5", [sift[:9000], *np.split(sift[9000:18000], 9)])
+    shards(2, "encode x.h5 -m", model)
+    assert [load(f"part{i}.h5")["counts"].sum() for i in range(2)] == [9000, 9000]
+
+
+def test_skipped_items_are_recorded_once(model, sift):
+    save_packed("x.h5", [sift[:5], sift[:5] * np.nan, sift[5:9]])
+    Path("bad.npy").write_text("junk")
+    assert_merges_exactly(3, "encode x.h5 bad.npy --on-error skip -m", model)
+
+
+@pytest.mark.parametrize(
+    ("given", "output"), [("x.npy", "h5"), ("x.npy y.npy", "npy"), ("x.npy --top 3", "csv")]
+)
+def test_kernels(given, output):
+    rows = np.random.default_rng(0).normal(size=(2600, 9)).astype("f4")
+    np.save("x.npy", rows)
+    np.save("y.npy", rows[:10])
+    assert_merges_exactly(4, "kernel", given, output=output)
+
+
+@pytest.mark.parametrize("options", ["", "--adapt 16", "--sample 10000"])
+def test_an_em_step(model, options):
+    run("fit-gmm", SAMPLE, "--init", model, options, "--max-iter 1 -o whole.h5")
+    run("merge", shards(4, "fit-gmm", SAMPLE, "--init", model, options), "-o merged.h5")
+    for name in ("weights", "means", "variances"):
+        assert_allclose(load("merged.h5")[name], load("whole.h5")[name], rtol=1e-10, atol=1e-12)
+
+
+def test_an_estimate():
+    merged = json.loads(run("merge", shards(4, "mle", SAMPLE, "--bayes"), "-o -").stdout)
+    for ours, theirs in zip(merged["classes"], report("mle", SAMPLE, "--bayes")["classes"], strict=True):
+        assert (ours["label"], ours["n"]) == (theirs["label"], theirs["n"])
+        assert_allclose(ours["map"]["covariance"], theirs["map"]["covariance"], rtol=1e-10, atol=1e-10)
+
+
+def test_shards_from_different_processors(model, vectors):
+    run("encode", SAMPLE, "-m", model, "--shard 0/2 -o a.h5")
+    run("encode", SAMPLE, "-m", model, "--shard 1/2 -o b.h5 --backend numpy")
+    run("merge a.h5 b.h5 -o merged.h5")
+    assert distance(load("merged.h5")["vectors"], load(vectors)["vectors"]) < 5e-4
+
+
+def test_an_incomplete_set_is_refused(model, sift, vectors):
+    save_packed("x.h5", np.split(sift[:60], 6))
+    shards(6, "encode x.h5 -m", model)
+    fails("merge part0.h5 part4.h5 -o out.h5", saying="Run these indices again: 1-3,5")
+    fails("merge . part2.h5 -o out.h5", saying="x.h5: it is not a shard")
+    everything = " ".join(f"part{i}.h5" for i in range(6))
+    Path("copy.h5").write_bytes(Path("part2.h5").read_bytes())
+    fails("merge", everything, "copy.h5 -o out.h5", saying="shard 2 is repeated: part2.h5 and copy.h5")
+    run("fit-gmm", SAMPLE, "-k 2 -o other.h5")
+    os.mkdir("elsewhere")
+    save_packed("elsewhere/x.h5", np.split(sift[60:120], 6))
+    foreign = {
+        "x.h5 -m other.h5": "model",
+        f"x.h5 -m {model} --power 1": "choice of options",
+        f"elsewhere/x.h5 -m {model}": "input list",
+    }
+    for given, what in foreign.items():
+        run("encode", given, "--shard 0/6 -o part0.h5")
+        fails(
+            "merge",
+            everything,
+            "-o out.h5",
+            saying=["part0.h5 is a foreign shard 0", f"another {what}", "again: 0"],
+        )
+    assert not os.path.exists("out.h5")
+    for command in ("kernel", "kernel -o k.h5 " + str(vectors), "fit-classifier", "plot -o x.png"):
+        fails(command, "part1.h5", saying="only shard 1/6")
+    assert report("info part1.h5 --json")["shard"] == "1/6"
+
+
+def test_a_folder_of_shards_is_not_taken_for_descriptors(model):
+    os.mkdir("d")
+    run("encode", SAMPLE, "-m", model, "--shard 0/2 -o d/0.h5")
+    fails("mle d", saying="no item")

@@ -1,0 +1,122 @@
+"""Tables and label files as people save them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import read, save_hdf5
+
+from fvcli.errors import FvError
+from fvcli.io.catalog import InputOptions, open_catalog
+
+TABLES = {
+    "plain": "1.5,2\n3,-4\n5,6e1\n",
+    "header": "x,y\n1.5,2\n3,-4\n5,60",
+    "windows": "\ufeffx,y\r\n1.5,2\r\n3,-4\r\n5,60\r\n",
+    "old mac": "x,y\r1.5,2\r3,-4\r5,60\r",
+    "tabs": "x 1\ty 2\n1.5\t2\n3\t-4\n5\t60\n",
+    "aligned": "  x    y\n  1.5  2\n  3   -4\n  5   60\n",
+    "decimal commas": "sep=;\nx;y\n1,5;2\n3;-4\n5;60\n",
+    "quoted": '"x","y"\n"1.5","2"\n"3", "-4"\n"5","60"\n',
+    "title and gaps": "Survey of 2024,\n,\nx,y\n1.5,2\n\n3,-4\n,\n5,60\n,\n",
+    "title of two words": "Survey 2024\nx y\n1.5 2\n3 -4\n5 60\n",
+    "trailing separator": "x,y,\n1.5,2,\n3,-4,\n5,60,\n",
+    "empty first column": ",x,y\n,1.5,2\n,3,-4\n,5,60\n",
+    "savetxt": "# made today\n# x y\n1.5 2\n3 -4\n# more\n5 60\n",
+    "pandas": ",0,1\n0,1.5,2\n1,3,-4\n2,5,60\n",
+    "write.csv": '"","x","y"\n"1",1.5,2\n"2",3,-4\n"3",5,60\n',
+    "write.table": '"x" "y"\n"1" 1.5 2\n"2" 3 -4\n"3" 5 60\n',
+    "two files joined": "x,y\n1.5,2\nx,y\n3,-4\n5,60\n",
+}
+
+
+@pytest.mark.parametrize("text", TABLES.values(), ids=TABLES)
+def test_tables(text):
+    Path("t.csv").write_bytes(text.encode())
+    assert_array_equal(read("t.csv")["t"], [[1.5, 2], [3, -4], [5, 60]])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("NA,2\n3,4\n5,6\n", "row 0 .line 1., column 0, is 'NA'"),
+        ("NA\n3\n5\n", "row 0 .line 1."),
+        ("1.5\n3,4\n5,6\n", "row 0 .line 1., column 1, is empty"),
+        ("x,y\n1,2\n3,\n5,6\n", "row 1 .line 3., column y, is empty"),
+        ("x,y\n1,2\n3,4,5\n5,6\n", "3 cells, not 2"),
+        ("x,y\n1,a\n3,b\n", "--label-column y"),
+        ("x;y\n1,250;2\n3;4\n", "thousands or decimals"),
+        ("x\n1,5\n2,25\n", "decimal comma"),
+        ("0,1,2\n0.5,0.1,0.2\n", "header or data"),
+        ("x,y\n1,2\nnan,4\n", "row 1 is NaN"),
+        ("x,y\n", "no numbers"),
+    ],
+)
+def test_a_table_in_doubt_names_the_cause(text, cause):
+    Path("t.csv").write_text(text)
+    with pytest.raises(FvError, match=cause):
+        read("t.csv")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_other_encodings_are_named(encoding):
+    Path("t.csv").write_text("größe,y\n1,2\n", encoding)
+    with pytest.raises(FvError, match="UTF-8"):
+        read("t.csv")
+
+
+def test_columns_by_name_in_any_case_or_by_number():
+    Path("t.csv").write_text("id,Petal Length,width\na,1,2\nb,3,4\n")
+    assert_array_equal(read("t.csv", columns="2, petal length")["t"], [[2, 1], [4, 3]])
+
+
+def labels(text, input="x.h5"):
+    save_hdf5("x.h5", {name: np.ones((2, 2)) for name in ("im1", "im 2", "im10")})
+    np.save("x.npy", np.ones((3, 2, 2)))
+    Path("labels").write_bytes(text.encode())
+    catalog = open_catalog([input], InputOptions(labels="labels"))
+    return dict(zip(catalog.names, catalog.labels, strict=True))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "im10,big cat\nim1,dog\nim 2,1\n",
+        "\ufeffName;Label\r\nim1 ; dog\r\n\r\nim10;big cat\r\nim 2;1.0\r\nunused;x\r\n",
+        "Labels for March\n\nclass\tfile\ndog\tim1\n1\tim 2\nbig cat\tim10\n",
+        "fold,slide_id,label\n0,im1,dog\n1,im 2,1\n0,im10,big cat\n",
+        ",name,label\n0,im1,dog\n1,im 2,1\n2,im10,big cat\n",
+        'im1 dog\n"im 2" 1\nim10 "big cat"\n',
+    ],
+)
+def test_label_tables(text):
+    assert labels(text) == {"im1": "dog", "im 2": "1", "im10": "big cat"}
+
+
+@pytest.mark.parametrize(
+    "text", ["b\nliving room\nb\n", "Label\r\nb\r\nliving room\r\n\r\nb\r\n\r\n", 'b,\n"living room",\nb,\n']
+)
+def test_one_label_a_line(text):
+    assert labels(text, "x.npy") == {"x/0": "b", "x/1": "living room", "x/2": "b"}
+
+
+def test_numbers_as_savetxt_writes_them():
+    assert list(labels("1.000000000000000000e+00\n2.0\n007\n", "x.npy").values()) == ["1", "2", "007"]
+
+
+@pytest.mark.parametrize(
+    ("text", "input", "cause"),
+    [
+        ("im1,a\nim10,b\n", "x.h5", "no label for 'im 2'"),
+        ("im1,a\nim10,b\nim 2,\n", "x.h5", "no label for 'im 2'"),
+        ("im1,a\nim10,b\nim 2,a\nim1,a\n", "x.h5", "line 4 repeats the name 'im1'"),
+        ("im1,a,p\nim10,b,q\nim 2,a,r\n", "x.h5", "none is headed `label`"),
+        ("a\nb\na\n", "x.h5", "fvcli sorted these items"),
+        ("a\nb\n", "x.npy", "2 labels for 3 items"),
+        ("label\na\nb\n", "x.npy", "2 labels for 3 items"),
+    ],
+)
+def test_labels_in_doubt_name_the_cause(text, input, cause):
+    with pytest.raises(FvError, match=cause):
+        labels(text, input)
