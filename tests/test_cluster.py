@@ -102,7 +102,7 @@ def test_an_unreachable_scheduler():
         ("import fvcli; fvcli.__version__ = '0.0.1'", "has fvcli 0.0.1"),
         ("import sys; sys.modules['fvcli'] = None", "has no fvcli"),
         (
-            "import os; access = os.access; os.access = lambda p, *a: 'descriptors' not in str(p) and access(p, *a)",
+            "import os; os.access = lambda p, *_, real=os.access: '.h5' not in str(p) and real(p, 4)",
             "cannot see",
         ),
     ],

@@ -123,7 +123,8 @@ def test_closed_forms_through_the_commands(family, information):
     np.save("x.npy", x[:, None])
     run(f"mle x.npy --family {family} -o model.h5")
     run(
-        f"kernel x.npy --layout BD -m model.h5 --preset plain --information {information} --precision double -o k.npy"
+        "kernel x.npy --layout BD -m model.h5 --preset plain --precision double -o k.npy --information",
+        information,
     )
     z = (x - 2) / x.std()
     expected = (

@@ -51,6 +51,10 @@ def test_tables(text):
         ("0,1,2\n0.5,0.1,0.2\n", "header or data"),
         ("x,y\n1,2\nnan,4\n", "row 1 is NaN"),
         ("x,y\n", "no numbers"),
+        ("x,y\n#DIV/0!,2\n3,4\n", "row 0 .line 2., column x, is '#DIV/0!'"),
+        ("x\n####\n3\n", "row 0 .line 2."),
+        ("x,y\n1,\n3,\n", "column y, is empty"),
+        ("1,2,note\n3,4\n5,6\n", "3 cells, not 2"),
     ],
 )
 def test_a_table_in_doubt_names_the_cause(text, cause):
@@ -101,6 +105,12 @@ def test_one_label_a_line(text):
     assert labels(text, "x.npy") == {"x/0": "b", "x/1": "living room", "x/2": "b"}
 
 
+def test_accents_match_however_they_are_stored():
+    np.save("cafe\u0301.npy", np.ones((2, 2, 2)))
+    found = labels("caf\u00e9/0,\u00e9\ncafe\u0301/1,e\u0301\n", "cafe\u0301.npy")
+    assert list(found.values()) == ["\u00e9", "\u00e9"]
+
+
 def test_numbers_as_savetxt_writes_them():
     assert list(labels("1.000000000000000000e+00\n2.0\n007\n", "x.npy").values()) == ["1", "2", "007"]
 
@@ -113,6 +123,7 @@ def test_numbers_as_savetxt_writes_them():
         ("im1,a\nim10,b\nim 2,a\nim1,a\n", "x.h5", "line 4 repeats the name 'im1'"),
         ("im1,a,p\nim10,b,q\nim 2,a,r\n", "x.h5", "none is headed `label`"),
         ("a\nb\na\n", "x.h5", "fvcli sorted these items"),
+        ("im1,cat\nim10,Cat\nim 2,dog\n", "x.h5", "differ only in case"),
         ("a\nb\n", "x.npy", "2 labels for 3 items"),
         ("label\na\nb\n", "x.npy", "2 labels for 3 items"),
     ],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
@@ -23,11 +24,14 @@ INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton's own switch, 
 DEVICE = "cpu" if INTERPRETED else "cuda"
 SEGMENT_ROWS = 2048  # of one program in the second pass
 LAUNCH_PIECES = 256
+_launching = threading.Lock()  # launches only queue work, and the interpreter is not thread-safe
 # Three TF32 products make up float32's digits; one alone would miss the accuracy bound.
 TILES: dict[Any, dict[str, Any]] = {
     torch.float32: {"ROWS": 64, "COMPONENTS": 64, "COLUMNS": 32, "PRECISION": "tf32x3"},
     torch.float64: {"ROWS": 32, "COMPONENTS": 32, "COLUMNS": 32, "PRECISION": "ieee"},
 }
+if INTERPRETED:  # it pays for each tile, not for each value
+    TILES = {dtype: tiles | {"ROWS": 512} for dtype, tiles in TILES.items()}
 
 
 def upload(array: Any) -> torch.Tensor:
@@ -144,9 +148,10 @@ class CudaScorer(Scorer):
 def _log_totals(terms: torch.Tensor, tier: torch.Tensor) -> torch.Tensor:
     (count, dims), tiles = terms.shape, TILES[tier.dtype]
     totals = torch.empty(count, dtype=torch.float64, device=DEVICE)
-    triton_kernels.log_totals[(-(-count // tiles["ROWS"]),)](
-        terms, tier, totals, count, len(tier), dims, **tiles
-    )
+    with _launching:
+        triton_kernels.log_totals[(-(-count // tiles["ROWS"]),)](
+            terms, tier, totals, count, len(tier), dims, **tiles
+        )
     return totals
 
 
@@ -156,7 +161,8 @@ def _accumulate(
     dims, tiles = terms.shape[1], TILES[tier.dtype]
     sums = torch.empty((len(edges) - 1, *tier.shape), dtype=torch.float64, device=DEVICE)
     grid = len(sums), -(-len(tier) // tiles["COMPONENTS"]), -(-dims // tiles["COLUMNS"])
-    triton_kernels.accumulate[grid](
-        terms, tier, totals, weights.to(tier.dtype), edges, sums, len(tier), dims, **tiles
-    )
+    with _launching:
+        triton_kernels.accumulate[grid](
+            terms, tier, totals, weights.to(tier.dtype), edges, sums, len(tier), dims, **tiles
+        )
     return sums

@@ -88,4 +88,5 @@ def accumulate(
     inside = (ks[:, None] < components) & (ds[None, :] < dims)
     tl.store(own[:, None] + ds[None, :], first, mask=inside)
     tl.store(own[:, None] + dims + ds[None, :], second, mask=inside)
-    tl.store(own + 2 * dims, mass, mask=(ks < components) & (tl.program_id(2) == 0))
+    if tl.program_id(2) == 0:
+        tl.store(own + 2 * dims, mass, mask=ks < components)

@@ -24,7 +24,7 @@ MODEL = [
     option("--seed", "Of every random choice.", metavar="N", type=click.IntRange(0), default=0),
     option("--restarts", "Keep the best of N starts.  [default: 1; tiny data 8]", metavar="N", type=COUNT),
     option("--max-iter", "[default: 100; tiny data 500]", metavar="N", type=click.IntRange(0)),
-    option("--tol", "Stop at this gain a row.  [default: 0.005; tiny data 1e-6]", metavar="T", type=Real(0)),
+    option("--tol", "Stop at this gain a row.  [default: 0.005 or less]", metavar="T", type=Real(0)),
     option("--init", "Start from this model, and keep its preprocessing.", metavar="MODEL", type=FILE),
     option("--adapt", "MAP-adapt --init with this relevance factor, often 16.", metavar="R", type=POSITIVE),
     flag("--means-only", "Adapt only the means."),

@@ -29,7 +29,9 @@ def split_path(argument: str) -> tuple[str, str]:
 def read_list(path: str) -> list[str]:
     source = find(path)
     with reading(source.name):
-        return text.entries(source)
+        if not (lines := text.entries(source)):
+            raise FvError("this list is empty", "Put one entry on each line.")
+    return lines
 
 
 def expand(arguments: Iterable[str]) -> Iterator[Entry]:

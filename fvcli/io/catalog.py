@@ -130,7 +130,7 @@ def _axes_remedy(view: View, views: list[View], dims: int | None) -> str:
         agree = view.rows == dims if dims else all(other.rows == view.rows for other in views[:100])
         if agree:
             return f"Its shape is {view.array.shape}. If the axes run the other way, give --layout {swapped}."
-    return "Check the model and --layout, or choose the arrays with FILE::PATH; `fvcli info` shows them."
+    return "Check the model and --layout, or choose the arrays with FILE::PATH or --select."
 
 
 def open_catalog(arguments: Sequence[str], options: InputOptions, row_labels: bool = False) -> Catalog:

@@ -17,7 +17,12 @@ from fvcli.io.labels import sort_labels
 MOST_NAMED, MOST_COLUMNS = 20, 6  # labels in a legend or on an axis; histograms in a picture
 # Users' labels are text, even with dollar signs in them.
 STYLE = matplotlib.rc_context(
-    {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    {
+        "text.parse_math": False,
+        "axes.formatter.useoffset": False,
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+    }
 )
 
 
@@ -98,7 +103,10 @@ def _densities(axes: Axes, model: Model, column: int, sample: Rows | None) -> No
         curves, bins = stats.poisson.pmf(grid, means), np.append(grid, grid[-1] + step) - 0.5
     else:
         grid = np.linspace(reach.min(), reach.max(), 400)
-        curves, bins = stats.norm.pdf(grid, means, deviations), np.linspace(grid[0], grid[-1], 41)
+        curves, bins = (
+            stats.norm.pdf(grid, means, deviations),
+            np.linspace(grid[0], grid[-1], 51 if sample and len(sample.values) > 1000 else 21),
+        )
     if sample:
         axes.hist(sample.values[:, column], bins.tolist(), weights=sample.weights, density=True, color="0.82")
     curves *= gmm.weights[:, None]

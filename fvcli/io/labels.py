@@ -31,14 +31,15 @@ class Labels:
 
     @classmethod
     def read(cls, path: str, names: list[str]) -> Labels:
-        source, known = find(path), set(names)
+        source, known = find(path), set(map(text.composed, names))
         with reading(source.name):
             separator = text.separator(source)
-            rows = list(text.rows(source, separator))
+            rows = [(line, list(map(text.composed, row))) for line, row in text.rows(source, separator)]
             named = any(len(row) > 1 and not known.isdisjoint(row) for _, row in rows)
             if named or (separator != " " and any(len(row) > 1 for _, row in rows)):
                 return cls(source.name, _table(rows, known, separator), [])
             lines = [text.label(" ".join(row)) for _, row in rows]
+            text.require_distinct(lines)
         headers = [at for at, line in enumerate(lines[:5]) if line.casefold() in LABEL_HEADERS]
         # A class can be called "target" too, and then the word comes again.
         start = headers[0] + 1 if headers and lines.count(lines[headers[0]]) == 1 else 0
@@ -48,11 +49,10 @@ class Labels:
         """The labels of the `chosen` among all the `names`."""
         with located(self.file):
             if self.by_name is not None:
+                names = list(map(text.composed, names))
                 if missing := [repr(names[i]) for i in chosen if names[i] not in self.by_name]:
-                    theirs = listing(map(repr, self.by_name), most=3)
-                    raise FvError(
-                        f"it has no label for {listing(missing)}", f"Add them. Its names are {theirs}"
-                    )
+                    theirs = listing(map(repr, self.by_name), most=3) or "none"
+                    raise FvError(f"it has no label for {listing(missing)}", f"Add them. It labels {theirs}")
                 return [self.by_name[names[i]] for i in chosen]
             remedy = "Give a table of name,label; `fvcli info` shows the names."
             if sorted_by_name:
@@ -95,4 +95,5 @@ def _table(rows: list[tuple[int, list[str]]], known: set[str], separator: str) -
             if name in labels:
                 raise FvError(f"line {line} repeats the name {name!r}", "Keep one line for each item.")
             labels[name] = text.label(row[label_at])
+    text.require_distinct(label for name, label in labels.items() if name in known)
     return labels

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from fvcli.errors import FvError, listing
 from fvcli.io.arguments import read_list
+from fvcli.io.text import composed
 
 
 def select(names: list[str], patterns: tuple[str, ...]) -> list[int]:
@@ -14,13 +15,17 @@ def select(names: list[str], patterns: tuple[str, ...]) -> list[int]:
         return list(range(len(names)))
     places: dict[str, list[int]] = {}
     for i, name in enumerate(names):
-        places.setdefault(name, []).append(i)
+        places.setdefault(composed(name), []).append(i)
     listed: list[int] = []
     matched: set[int] = set()
     known = f"The items are named {listing(map(repr, names), most=3)}"
     for pattern in patterns:
         if pattern.startswith("@"):
-            wanted = [name for name in read_list(pattern[1:]) if name in places or not name.startswith("#")]
+            wanted = [
+                name
+                for name in map(composed, read_list(pattern[1:]))
+                if name in places or not name.startswith("#")
+            ]
             if missing := [repr(name) for name in wanted if name not in places]:
                 raise FvError(f"{pattern[1:]}: no item is named {listing(missing)}", known)
             found = [i for name in wanted for i in places[name]]

@@ -15,9 +15,14 @@ from fvcli.io.arrays import Container, Index, Stored, read_plain
 from fvcli.io.source import Source, Spool
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-LIKE_A_VALUE = re.compile(r"[-+\u2212]?\.?\d.*|na|n/a|null|none|-|\?|#.*[!?]|#n/a", re.IGNORECASE)
+LIKE_A_VALUE = re.compile(r"[-+\u2212]?\.?\d.*|na|n/a|null|none|-|\?|#.*[!?#]|#n/a", re.IGNORECASE)
 DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+
+
+def _is_comment(row: list[str]) -> bool:
+    """A spreadsheet's #DIV/0! and ##### are cells, not comments."""
+    return row[0].partition(" ")[0] in ("#", "##")
 
 
 class Table(Container):
@@ -36,12 +41,11 @@ class Table(Container):
         # 1,234 alone could be either of two numbers, and is refused when it is read.
         self._decimal_comma = not all(map(THOUSANDS_COMMA.fullmatch, commas))
         first_line = self._find_header(sample)
-        self._choose_columns(
-            [row for line, row in sample if line >= first_line and not row[0].startswith("#")]
-        )
+        self._choose_columns([row for line, row in sample if line >= first_line and not _is_comment(row)])
         self._classes: dict[str, int] = {}
         self._spool = Spool(source.name)
         count = self._convert(first_line)
+        text.require_distinct(self._classes)
         self._plain = Stored(self._spool.source, "", (count, len(self._values) + 2), np.dtype("f8"), offset=0)
         shapes = {"descriptors": (count, len(self._values))}
         shapes |= {key: (count, 1) for key, at in self._extras.items() if at is not None}
@@ -88,6 +92,8 @@ class Table(Container):
                 self._header = above
             elif len(above) == self._width - 1 > 1 and numbered and not self._header:
                 self._header = ["", *above]  # R leaves out the cell above the row names
+        if len(above) > self._width and self._separator != " ":  # the last columns are mostly empty
+            self._header, self._width = above, len(above)
         self._refuse_ambiguous(above, sample[start][1], body)
         return sample[start][0]
 
@@ -97,11 +103,11 @@ class Table(Container):
 
     def _is_data(self, row: list[str]) -> bool:
         """A row with a slip in it must count as data, so that it is reported rather than dropped."""
-        if row[0].startswith("#") or row == ["", *map(str, range(self._width - 1))]:  # pandas' own header
+        if _is_comment(row) or row == ["", *map(str, range(self._width - 1))]:  # pandas' own header
             return False
         numbers = [self._number(cell) is not None for cell in row]
         if len(row) != self._width:
-            return all(numbers)
+            return all(numbers) or (len(row) > self._width and self._is_clean(row[: self._width]))
         if self._width == 1:
             return numbers[0] or bool(LIKE_A_VALUE.fullmatch(row[0]))
         return any(numbers[at] for at in self._numeric)
@@ -157,7 +163,7 @@ class Table(Container):
         weight, label = self._extras["weights"], self._extras["classes"]
         values, count = array("d"), 0
         for line, row in text.rows(self.source, self._separator):
-            if line < first_line or row == self._header or row[0].partition(" ")[0] == "#":
+            if line < first_line or row == self._header or _is_comment(row):
                 continue
             place = f"row {count} (line {line})"
             if len(row) > self._width:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -60,4 +61,19 @@ def label(text: str) -> str:
     """A label as it is compared: 1.0 and 1 are the same class."""
     if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]+([eE]\+[0-9]{1,2})?", text) and float(text).is_integer():
         return str(int(float(text)))
-    return text
+    return composed(text)
+
+
+def composed(name: str) -> str:
+    """macOS stores accents as separate characters, and they look the same."""
+    return unicodedata.normalize("NFC", name)
+
+
+def require_distinct(labels: Iterable[str]) -> None:
+    """Cat and cat are more likely a slip than two classes. Single letters may well be classes."""
+    seen: dict[str, str] = {}
+    for name in labels:
+        first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if first != name and max(len(first), len(name)) > 1:
+            cause = f"the labels {first!r} and {name!r} differ only in case, width or a full stop"
+            raise FvError(cause, "Spell them alike, or rename one if they are two classes.")

@@ -32,7 +32,8 @@ from fvcli.run.start import Starter
 
 log = logging.getLogger("fvcli")
 COMPONENTS = 64
-USUAL = {"restarts": 1, "max_iter": 100, "tol": 0.005}
+USUAL = {"restarts": 1, "max_iter": 100}
+TOLERANCE_PER_DIM, MOST_TOLERANCE = 1e-4, 0.005  # nats a row
 # Up to this many rows x components x dimensions, care is nearly free: float64, restarts, a tight tolerance.
 SMALL_PROBLEM = 200_000
 THOROUGH = {"restarts": 8, "max_iter": 500, "tol": 1e-6}
@@ -65,7 +66,9 @@ class Fit:
             spans = plan.sample(spans, options.sample, random)
         rows, k = sum(span.rows for span in spans), options.components or COMPONENTS
         small = rows * k * (options.pca or dims) <= SMALL_PROBLEM
-        defaults: dict[str, Any] = {"components": k, "covariance": "diag", **(THOROUGH if small else USUAL)}
+        tol = min(TOLERANCE_PER_DIM * (options.pca or dims), MOST_TOLERANCE)
+        defaults: dict[str, Any] = {"components": k, "covariance": "diag", "tol": tol}
+        defaults |= THOROUGH if small else USUAL
         defaults |= {} if options.adapt is None else {"max_iter": 1}
         options = replace(
             options, **{name: v for name, v in defaults.items() if getattr(options, name) is None}

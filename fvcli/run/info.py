@@ -7,6 +7,7 @@ from collections import Counter
 from typing import Any
 
 from fvcli import __version__
+from fvcli.errors import FvError, listing
 from fvcli.io.arguments import split_path
 from fvcli.io.arrays import Container, Stored
 from fvcli.io.catalog import InputOptions, open_catalog
@@ -25,7 +26,7 @@ def about_machine(machine: Machine) -> dict[str, Any]:
 
 
 def about(argument: str, options: InputOptions) -> dict[str, Any]:
-    path, inside = split_path(argument)
+    (path, inside), container = split_path(argument), None
     if not (
         argument.startswith("@") or os.path.isdir(path) or inside or options.columns or options.label_column
     ):
@@ -34,7 +35,14 @@ def about(argument: str, options: InputOptions) -> dict[str, Any]:
             container = open_container(source)
             if kind_of(container) or is_model(container):
                 return {"file": source.name, **_about_result(container)}
-    return {"file": argument, **_about_descriptors(argument, options)}
+    try:
+        return {"file": argument, **_about_descriptors(argument, options)}
+    except FvError as error:
+        arrays = container.arrays() if container else []
+        if len(arrays) < 2:
+            raise
+        held = listing((f"{stored.key} {stored.shape}" for stored in arrays), most=20)
+        raise type(error)(f"{error.cause}\nIt holds {held}", error.remedy) from error
 
 
 def _about_result(container: Container) -> dict[str, Any]:

@@ -39,12 +39,20 @@ class Starter:
         seeds = distinct(sample.take(slice(count)))
         if len(seeds.values) < self.components:
             sample = seeds = self._enough_distinct(seeds, spans)
-        with progress("start", restarts * (KMEANS_STEPS + EM_STEPS), "steps") as advance:
-            starts = (
-                self._refine(sample, self._kmeans(sample, seeds, random, advance), advance)
-                for _ in range(restarts)
-            )
-            return max(starts, key=lambda start: round(start[0], 6))[1]
+        # When the sample is all the data, the steps on it belong to the fit proper, which records them.
+        whole = len(sample.values) == sum(span.rows for span in spans)
+        steps = 1 if whole and restarts == 1 else EM_STEPS
+        best: tuple[float, Step] | None = None
+        with progress("start", restarts * (KMEANS_STEPS + steps), "steps") as advance:
+            for _ in range(restarts):
+                first, last, likelihood = self._em(
+                    sample, self._kmeans(sample, seeds, random, advance), steps, advance
+                )
+                # The margin keeps rounding from choosing between starts that reach one optimum.
+                if not best or likelihood > best[0] + EM_TOLERANCE:
+                    best = likelihood, first if whole else last
+        assert best
+        return best[1]
 
     def _read(self, block: plan.Block) -> list[Rows]:
         return [self.prepare(rows, self.backend.double) for rows in block.batches()]
@@ -96,21 +104,23 @@ class Starter:
             advance(1)
         return mixture
 
-    def _refine(self, sample: Rows, mixture: Mixture, advance: Callable[[int], object]) -> tuple[float, Step]:
-        family = self.maximise.family
-        if family.full:
+    def _em(
+        self, sample: Rows, mixture: Mixture, steps: int, advance: Callable[[int], object]
+    ) -> tuple[Step, Step, float]:
+        """The first and the last of at most `steps` steps, and the likelihood reached."""
+        if self.maximise.family.full:
             covariances = np.stack([mixture.covariance(k) for k in range(mixture.components)])
             mixture = Full(mixture.weights, mixture.means, covariances)
-        likelihood = -np.inf
-        for _ in range(EM_STEPS):
+        first, likelihood = None, -np.inf
+        for _ in range(steps):
             moments = self._moments(mixture, sample)
             step, before, likelihood = (
                 self.maximise(moments),
                 likelihood,
                 moments.log_likelihood / sample.total,
             )
-            mixture = step.mixture
+            first, mixture = first or step, step.mixture
             advance(1)
             if abs(likelihood - before) < EM_TOLERANCE:
                 break
-        return likelihood, step
+        return first or step, step, likelihood
