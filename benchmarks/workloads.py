@@ -55,6 +55,23 @@ def prepare(folder: Path) -> None:
     # Six SIFT descriptors from one item, side by side, have a transformer token's width and type.
     wide = sift.reshape(-1, ITEM_ROWS, 128)[:, : 6 * 800].reshape(-1, 6, 800, 128).swapaxes(1, 2)
     write_packed(folder / "wide.h5", (wide.reshape(-1, 768) / np.float32(512)).astype(np.float16), 800)
+    for millions in (10, 100):  # a quarter of each descriptor, and the four quarters over and over
+        quarters = np.lib.format.open_memmap(
+            folder / f"{millions}M.npy", "w+", np.uint8, (millions * 10**6, 32)
+        )
+        for i, part in enumerate(np.split(quarters, millions // 2)):
+            part[:] = sift.reshape(4, -1, 4, 32)[i % 4, :, i // 4 % 4]
+    for count in (10_000, 100_000):
+        with h5py.File(folder / f"{count}_datasets.h5", "w") as file:
+            file.update({f"image{i}": reduced[20 * i : 20 * i + 20] for i in range(count)})
+        (folder / f"{count // 10}_files").mkdir(exist_ok=True)
+        for i in range(count // 10):
+            with h5py.File(folder / f"{count // 10}_files" / f"{i}.h5", "w") as file:
+                file["features"] = reduced[200 * i : 200 * i + 200]
     np.save(folder / "tiny.npy", reduced[:100])
     np.save(folder / "train.npy", reduced[picked[:FIT_ROWS]])
     np.save(folder / "held_out.npy", reduced[picked[FIT_ROWS:]])
+
+
+if __name__ == "__main__":
+    prepare(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""Run one fvcli command on Dask workers that Slurm starts. It needs dask-jobqueue.
+"""Run one fvcli command on Dask workers that Slurm starts. It needs dask-jobqueue and cryptography.
 
     python jobqueue.py --jobs 10 --cores 16 --interface ib0 -- fit-gmm slides/ -k 256 -o model.h5
 
@@ -24,14 +24,14 @@ parser.add_argument("command", nargs="+")
 options = parser.parse_args()
 
 with (
-    tempfile.TemporaryDirectory(dir=".") as private,
+    tempfile.TemporaryDirectory() as private,
     SLURMCluster(
         cores=options.cores,
         processes=1,
         memory=options.memory,
         interface=options.interface,
         security=True,
-        shared_temp_directory=private,
+        shared_temp_directory=os.getcwd(),
         scheduler_options={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
     ) as cluster,
