@@ -24,6 +24,7 @@ from fvcli.core.moments import Moments, Rows
 from fvcli.core.options import FitOptions, vector_options
 from fvcli.errors import FvError
 from fvcli.io.catalog import Catalog
+from fvcli.io.containers import close_all
 from fvcli.io.items import Item
 from fvcli.io.models import load_model, save_model
 from fvcli.io.publish import Output
@@ -124,6 +125,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
     def load(cls, path: str | os.PathLike[str], **parameters: Any) -> FisherVectorEncoder:
         """An encoder for any model that `fvcli encode -m` takes; `parameters` are the vector options."""
         model = load_model(os.fspath(path))
+        close_all()  # so that the caller can open the file too
         settled = model.settled_options()
         encoder = cls(
             settled.pop("components"), covariance_type=settled.pop("covariance"), **settled, **parameters

@@ -29,7 +29,7 @@ typedef struct {
     /* The screen: score = base + length * (terms . coefficients), where a row's terms are (u * balance,
      * u^2) for u = (x - centre) * scale, and each component's coefficients have the length UNIT. */
     const int32_t *coefficients; /* (padded_components / PANEL, dims, PANEL) pairs of int16 */
-    const float *screen;         /* base and length (padded_components each); centre and scale (padded_dims each) */
+    const float *screen;         /* base, length (padded_components each); centre, scale (padded_dims) */
     float balance, cut;
     /* Exactly: score = peak - sum of precision * (x - anchor)^2. Scores are base-2 logarithms. */
     const float *peaks;     /* (components) */
@@ -120,8 +120,9 @@ static int run(const InstructionSet *set, Job *job) {
     size_t width = job->padded_components;
     job->stride = job->padded_dims | PANEL; /* an odd number of cache lines spreads rows over the cache */
     size_t list = TILE * width + PANEL; /* the lists are written a little past their ends */
+    size_t words = (TILE + 8) * job->stride + (2 + TILE / 32) * width + 2 * list;
     void *scratch;
-    if (posix_memalign(&scratch, 64, 4 * ((TILE + 8) * job->stride + (2 + TILE / 32) * width + 2 * list))) return 0;
+    if (posix_memalign(&scratch, 64, 4 * words)) return 0;
     job->tile = scratch;
     job->cuts = job->tile + TILE * job->stride;
     job->pair_scores = job->cuts + width;
@@ -151,8 +152,8 @@ static PyObject *accumulate(PyObject *module, PyObject *args) {
     float balance, cut;
     (void)module;
     if (!PyArg_ParseTuple(args, "innffy*y*y*y*y*Cy*y*w*w*w*", &choice, &components, &dims, &balance, &cut,
-                          b + COEFFICIENTS, b + SCREEN, b + PEAKS, b + GAUSSIANS, b + FACTORS, &type, b + ROWS,
-                          b + WEIGHTS, b + MASS, b + SUMS, b + SCORE))
+                          b + COEFFICIENTS, b + SCREEN, b + PEAKS, b + GAUSSIANS, b + FACTORS, &type,
+                          b + ROWS, b + WEIGHTS, b + MASS, b + SUMS, b + SCORE))
         return NULL;
 
     size_t k = components, d = dims, row_bytes = d * (type == 'f' ? 4 : type == 'e' ? 2 : type == 'B');
@@ -185,7 +186,8 @@ static PyObject *accumulate(PyObject *module, PyObject *args) {
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     const char *formats[] = {"[s]", "[ss]", "[sss]", "[ssss]"};
-    return Py_BuildValue(formats[usable_count - 1], usable[0].name, usable[1].name, usable[2].name, usable[3].name);
+    const InstructionSet *u = usable;
+    return Py_BuildValue(formats[usable_count - 1], u[0].name, u[1].name, u[2].name, u[3].name);
 }
 
 static PyMethodDef methods[] = {

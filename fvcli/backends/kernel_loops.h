@@ -72,7 +72,8 @@ INLINE void NAMED(load)(const Job *job, size_t source, float *restrict x) {
 /* Writes four rows' terms as pairs of int16 with the length UNIT. Returns the factors that undo that. */
 INLINE Four NAMED(quantise)(const Job *job, const float *x, uint32_t *terms) {
     size_t dims = job->padded_dims, stride = job->stride;
-    const float *centre = job->screen + 2 * job->padded_components, *scale = centre + dims, balance = job->balance;
+    const float *centre = job->screen + 2 * job->padded_components, *scale = centre + dims;
+    float balance = job->balance;
     Floats squares[4] = {0};
     for (size_t d = 0; d < dims; d += LANES)
         UNROLLED for (int r = 0; r < 4; r++) {
@@ -104,13 +105,16 @@ INLINE void NAMED(bound)(const Job *job, size_t k, int vectors, const float *fac
         UNROLLED for (int r = 0; r < GROUP; r++) dots[r][v] = (Ints){0};
     }
     for (size_t d = 0; d < dims; d++)
-        UNROLLED for (int r = 0; r < GROUP; r++)
+        UNROLLED for (int r = 0; r < GROUP; r++) {
+            Bits term = (Bits){0} + terms[r * stride + d];
             UNROLLED for (int v = 0; v < vectors; v++)
-                dots[r][v] = (Ints)ADD_DOTS(dots[r][v], (Bits){0} + terms[r * stride + d], panels[v][d * (PANEL / LANES)]);
+                dots[r][v] = (Ints)ADD_DOTS(dots[r][v], term, panels[v][d * (PANEL / LANES)]);
+        }
     /* Rounding moves each of the two vectors by at most sqrt(2 dims) / 2. The rest covers float32. */
     float slack = UNIT * (sqrtf(2.0f * dims) + 0.1f) + dims;
     UNROLLED for (int v = 0; v < vectors; v++, k += LANES) {
-        Floats base = AT(job->screen + k), length = AT(job->screen + width + k), over_cut = base - AT(job->cuts + k);
+        Floats base = AT(job->screen + k), length = AT(job->screen + width + k);
+        Floats over_cut = base - AT(job->cuts + k);
         UNROLLED for (int r = 0; r < GROUP; r++) {
             Floats dot = __builtin_convertvector(dots[r][v], Floats), unit = length * factors[r];
             AT(job->pair_scores + r * width + k) = (dot + slack) * unit + over_cut;
@@ -121,14 +125,14 @@ INLINE void NAMED(bound)(const Job *job, size_t k, int vectors, const float *fac
 
 /* Loads the tile of `count` rows from `start`, and sets job->kept. A row that is not finite keeps nothing. */
 STAGE void NAMED(screen)(const Job *job, size_t start, size_t count) {
-    size_t width = job->padded_components;
+    size_t width = job->padded_components, stride = job->stride;
     memset(job->kept, 0, TILE / 8 * width);
     for (size_t row = 0; row < count; row += GROUP) {
-        float factors[GROUP], floors[GROUP];
+        float factors[GROUP], floors[GROUP], *x = job->tile + row * stride;
         Floats least_best[GROUP];
-        for (int r = 0; r < GROUP; r++) NAMED(load)(job, start + row + r, job->tile + (row + r) * job->stride);
+        for (int r = 0; r < GROUP; r++) NAMED(load)(job, start + row + r, x + r * stride);
         for (int r = 0; r < GROUP; r += 4)
-            *(Four *)(factors + r) = NAMED(quantise)(job, job->tile + (row + r) * job->stride, job->terms + r * job->stride);
+            *(Four *)(factors + r) = NAMED(quantise)(job, x + r * stride, job->terms + r * stride);
         for (int r = 0; r < GROUP; r++) least_best[r] = (Floats){0} - INFINITY;
         size_t k = 0;
         for (; k + 2 * LANES <= width; k += 2 * LANES) NAMED(bound)(job, k, 2, factors, least_best);
@@ -137,7 +141,8 @@ STAGE void NAMED(screen)(const Job *job, size_t start, size_t count) {
             floors[r] = row + r < count && isfinite(factors[r]) ? NAMED(largest)(least_best[r]) : NAN;
         for (k = 0; k < width; k += LANES) {
             Bits bits = {0};
-            for (int r = 0; r < GROUP; r++) bits |= (Bits)(AT(job->pair_scores + r * width + k) >= floors[r]) & 1u << r;
+            for (int r = 0; r < GROUP; r++)
+                bits |= (Bits)(AT(job->pair_scores + r * width + k) >= floors[r]) & 1u << r;
             *(Bits *)(job->kept + row / 32 * width + k) |= bits << row % 32;
         }
     }
@@ -155,7 +160,8 @@ STAGE size_t NAMED(score)(const Job *job, float *restrict best) {
             uint32_t *next = rows + pairs;
             pairs += __builtin_popcountll(bits);
             do /* eight at a time, needed or not: a wrong guess of where the loop ends costs more */
-                UNROLLED for (int i = 0; i < 8; i++, bits &= bits - 1) *next++ = row + __builtin_ctzll(bits | 1ull << 63);
+                UNROLLED for (int i = 0; i < 8; i++, bits &= bits - 1)
+                    *next++ = row + __builtin_ctzll(bits | 1ull << 63);
             while (bits);
         }
         job->ends[k] = pairs;
@@ -180,12 +186,14 @@ STAGE size_t NAMED(score)(const Job *job, float *restrict best) {
 }
 
 /* Turns the scores into powers. Times its row's entry in `shares`, each is a weighted posterior. */
-STAGE void NAMED(softmax)(Job *job, size_t start, size_t count, size_t pairs, const float *best, float *restrict shares) {
+STAGE void NAMED(softmax)(Job *job, size_t start, size_t count, size_t pairs, const float *best,
+                          float *restrict shares) {
     float totals[TILE] = {0}, *restrict scores = job->pair_scores;
     const uint32_t *rows = job->pair_rows;
     for (size_t pair = 0; pair < pairs; pair++) scores[pair] -= best[rows[pair]];
     for (size_t pair = pairs; pair % LANES; pair++) scores[pair] = 0;
-    for (size_t pair = 0; pair < pairs; pair += LANES) AT(scores + pair) = NAMED(power_of_two)(AT(scores + pair));
+    for (size_t pair = 0; pair < pairs; pair += LANES)
+        AT(scores + pair) = NAMED(power_of_two)(AT(scores + pair));
     for (size_t pair = 0; pair < pairs; pair++) totals[rows[pair]] += scores[pair];
     for (size_t row = 0; row < count; row++) {
         float weight = job->weights ? job->weights[start + row] : 1;
@@ -236,7 +244,7 @@ TARGET static void NAMED(accumulate)(Job *job) {
         float best[TILE], shares[TILE];
         for (size_t k = 0; k < job->padded_components; k++) {
             union { float value; int32_t bits; } mean = {(float)job->mass[k] / (start + count)};
-            float cut = job->cut + 0.5f * (mean.bits * 0x1p-23f - 127); /* a float's bits are nearly its log2 */
+            float cut = job->cut + 0.5f * (mean.bits * 0x1p-23f - 127); /* its bits are nearly its log2 */
             job->cuts[k] = cut > LOWEST_CUT ? cut : LOWEST_CUT;
         }
         for (size_t row = 0; row < count; row++) best[row] = -INFINITY;

@@ -70,6 +70,10 @@ class NativeScorer(Scorer):
         parts = [np.sqrt(mixture.weights), self._anchors - mixture.means, 1 / mixture.deviations]
         self._factors = np.concatenate([part.ravel() for part in parts])
 
+    def __reduce__(self) -> tuple[type, tuple[Diagonal]]:
+        """A worker lays the model out again: that is less to send, and keeps the arrays aligned."""
+        return NativeScorer, (self.mixture,)
+
     @cached_property
     def _in_float64(self) -> Scorer:
         return BlasScorer(self.mixture, float32=False)

@@ -2,7 +2,7 @@ import click
 
 from fvcli.cli.command import COUNT, FILE, POSITIVE, Group, Real, argument, choice, command, flag, option
 from fvcli.cli.output import announce_path, output_for, output_group
-from fvcli.cli.shared import INPUT, MACHINE, RESUME, SHARD, Given, catalog_for, machine_for
+from fvcli.cli.shared import INPUT, MACHINE, RESUME, SHARD, Given, catalog_for, machine_for, require_whole_run
 from fvcli.core.options import COVARIANCES, FitOptions
 
 MODEL = [
@@ -34,7 +34,7 @@ MODEL = [
 @command(
     argument("inputs", "INPUT..."),
     Group("Model", MODEL, "fitting"),
-    INPUT.without("labels", "on_error"),
+    INPUT.without("labels"),
     output_group("mixture", extra=(SHARD, RESUME)),
     MACHINE,
 )
@@ -53,6 +53,7 @@ def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Gi
     from fvcli.run.fit import Fit
     from fvcli.run.iteration import announce
 
+    require_whole_run(reading, writing)
     output, machine = output_for(writing, "mixture", inputs), machine_for(running)
     start = fitting.pop("init", None)
     options, init = FitOptions(**fitting), load_model(start) if start else None

@@ -22,7 +22,7 @@ def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) 
     Example:
       fvcli info descriptors.h5 descriptors.gmm.h5
     """
-    from fvcli.io.catalog import InputOptions
+    from fvcli.io.inputs import InputOptions
     from fvcli.run.info import about, about_machine
 
     reports = [about(file, InputOptions(**reading)) for file in files] or [

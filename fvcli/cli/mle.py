@@ -4,7 +4,16 @@ import click
 
 from fvcli.cli.command import POSITIVE, Group, Real, argument, choice, command, flag, option
 from fvcli.cli.output import output_for, output_group
-from fvcli.cli.shared import INPUT, MACHINE, SHARD, Given, catalog_for, machine_for, require_unused
+from fvcli.cli.shared import (
+    INPUT,
+    MACHINE,
+    SHARD,
+    Given,
+    catalog_for,
+    machine_for,
+    require_unused,
+    require_whole_run,
+)
 from fvcli.core.options import MleOptions
 
 ESTIMATE = [
@@ -38,7 +47,7 @@ ESTIMATE = [
 @command(
     argument("inputs", "INPUT..."),
     Group("Estimate", ESTIMATE, "estimating"),
-    INPUT.without("on_error"),
+    INPUT,
     output_group("estimate", extra=(SHARD,)),
     MACHINE,
 )
@@ -55,6 +64,7 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
     from fvcli.io.shards import Shard
     from fvcli.run import mle as run
 
+    require_whole_run(reading, writing)
     per_item = estimating.pop("per_item")
     if per_item:
         require_unused(

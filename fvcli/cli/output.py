@@ -28,7 +28,15 @@ FORMATS = {
     "picture": ("png", "svg", "pdf"),
 }
 SYNONYMS = {"hdf5": "h5", "hdf": "h5", "svm": "libsvm"}
-KNOWN = {name for formats in FORMATS.values() for name in formats}
+# Suffixes that promise a format, which must not be given to a file of another.
+KNOWN = {name for formats in FORMATS.values() for name in formats} | {
+    "jpg",
+    "jpeg",
+    "gif",
+    "tif",
+    "tiff",
+    "xlsx",
+}
 DEFAULT_NAMES = {
     "mixture": "gmm",
     "vectors": "fv",

@@ -100,7 +100,7 @@ def machine_for(running: Given) -> Machine:
 
 
 def catalog_for(inputs: tuple[str, ...], reading: Given, row_labels: bool = False) -> Catalog:
-    from fvcli.io.catalog import InputOptions, open_catalog
+    from fvcli.io.inputs import InputOptions, open_catalog
 
     return open_catalog(inputs, InputOptions(**reading), row_labels)
 
@@ -115,6 +115,12 @@ def encoder_for(model: str, vector: Given, reading: Given, machine: Machine) -> 
     }
     reference = catalog_for(vector["reference"], axes, row_labels=True) if vector["reference"] else None
     return Encoder.of(load_model(model), options, machine, reference)
+
+
+def require_whole_run(reading: Given, writing: Given) -> None:
+    if reading.get("on_error") == "skip" and "shard" in writing:
+        cause = "with --on-error skip, every shard would have to check the whole input"
+        raise UsageError(cause, "Leave the bad items out with --select or @LIST.")
 
 
 def require_unused(reason: str, given: Given, *allowed: str) -> None:

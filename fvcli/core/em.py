@@ -10,7 +10,6 @@ import numpy as np
 from fvcli.core.floor import Survey
 from fvcli.core.mixture import Mixture
 from fvcli.core.moments import Moments
-from fvcli.errors import FvError
 
 # A component is starved under this share of the lightest row's weight, or of all the weight.
 STARVED_ROW, STARVED_SHARE = 0.05, 1e-9
@@ -30,7 +29,7 @@ class Maximiser:
     floor_share: float
 
     def __call__(self, moments: Moments) -> Step:
-        floor = self._floor(moments)
+        floor = self.survey.floor(moments, self.floor_share)
         least = max(STARVED_ROW * self.survey.lightest, STARVED_SHARE * moments.mass.sum())
         starved = np.flatnonzero(moments.mass < least)
         moments = revive(moments, starved, floor) if len(starved) else moments
@@ -50,14 +49,6 @@ class Maximiser:
         # The prior's own variances keep these above zero, so no floor is needed.
         tiny = 1e-12 * np.min(spread.diagonal(axis1=1, axis2=2) if prior.full else spread, axis=0)
         return Step(*self.family.estimate(Moments(weights, joint.mean, (spread.T * weights).T), tiny))
-
-    def _floor(self, moments: Moments) -> np.ndarray:
-        if not moments.mass.sum() > 0:
-            raise FvError("every row has weight 0", "Check --weights.")
-        floor = self.survey.floor(moments, self.floor_share)
-        if not (np.isfinite(floor) & (floor > 0)).all():
-            raise FvError("the data's variance is beyond the range of float64", "Rescale the data.")
-        return floor
 
 
 def revive(moments: Moments, starved: np.ndarray, floor: np.ndarray) -> Moments:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fvcli.core.moments import Moments, Rows
+from fvcli.errors import FvError
 
 PROBE_ROWS = 128  # of each batch, sorted to find the columns' resolution
 RESOLUTION_SHARE = 0.01
@@ -44,6 +45,13 @@ class Survey:
     @property
     def constant(self) -> np.ndarray:
         return self.low == self.high
+
+    def check(self) -> None:
+        if not self.weight:
+            raise FvError("every row has weight 0", "Check --weights.")
+        widths = np.where(self.constant, np.abs(self.low), self.high / 2 - self.low / 2)
+        for column in np.flatnonzero((widths > 1e100) | ((widths > 0) & (widths < 1e-100)))[:1]:
+            raise FvError(f"column {column} is too large or too small to square", "Rescale the data.")
 
     def floor(self, moments: Moments, share: float) -> np.ndarray:
         """(D,): `share` of the pooled within-component variance.

@@ -54,6 +54,7 @@ class Moments:
     model: str = ""  # the fingerprint of the mixture that gave the posteriors
 
     @classmethod
+    @np.errstate(over="ignore", invalid="ignore")  # whoever estimates from them reports it
     def of(cls, values: np.ndarray, posteriors: np.ndarray, full: bool) -> Moments:
         """The moments of `values` (N, D) under `posteriors` (N, K), by two passes in float64."""
         components, dims = posteriors.shape[1], values.shape[1]

@@ -156,10 +156,11 @@ def _items(
     if stored.problem:
         raise stored.problem
     container, address = siblings.container, Address.of(stored)
-    if not stored.size and (len(stored.shape) < 3 or container.matlab) and reading.layout != "BD":
+    offsets = siblings.get(stored, "offsets")
+    many = offsets or reading.layout == "BD" or (len(stored.shape) > 2 and not container.matlab)
+    if not stored.size and not many:
         return [Item(name, Fields(View(stored, "N")), 0)]
     points = siblings.get(stored, *POINTS)
-    offsets = siblings.get(stored, "offsets")
     layout = reading.layout or _default_layout(stored, container.matlab)
     if len(layout) != len(stored.shape):
         raise FvError(

@@ -12,6 +12,7 @@ import numpy as np
 
 from fvcli.io.checkpoint import Checkpoint
 from fvcli.io.publish import Output
+from fvcli.progress import progress
 
 BLOCK_BYTES = 4 << 20
 
@@ -31,9 +32,12 @@ class Scratch:
     def blocks(self, rows: int) -> Iterator[np.ndarray]:
         row_bytes = self.width * self.dtype.itemsize
         step = max(BLOCK_BYTES // row_bytes, 1)
-        for start in range(0, rows, step):
-            data = os.pread(self.file.fileno(), min(step, rows - start) * row_bytes, start * row_bytes)
-            yield np.frombuffer(data, self.dtype).reshape(min(step, rows - start), self.width)
+        with progress("write", rows) as advance:
+            for start in range(0, rows, step):
+                count = min(step, rows - start)
+                data = os.pread(self.file.fileno(), count * row_bytes, start * row_bytes)
+                yield np.frombuffer(data, self.dtype).reshape(count, self.width)
+                advance(count)
 
 
 @contextmanager

@@ -105,7 +105,7 @@ def protect(status: os.stat_result) -> None:
     opened.add((status.st_dev, status.st_ino))
 
 
-def find(name: str) -> Source:
+def find(name: str, as_input: bool = True) -> Source:
     """The file at `name`. Pipes, and `-` for standard input, are spooled."""
     if name in _pipes:
         return _pipes[name].source
@@ -117,7 +117,8 @@ def find(name: str) -> Source:
                 f"it is a dead link to {os.readlink(name)}", "Restore its target, or remove the link."
             )
         status = os.fstat(0) if name == "-" else os.stat(name)
-        protect(status)
+        if as_input:
+            protect(status)
         if name != "-" and stat.S_ISREG(status.st_mode):
             return Source(name, os.path.join(os.getcwd(), name), status.st_size, status.st_mtime_ns)
         with open(0 if name == "-" else name, "rb", closefd=name != "-") as stream:

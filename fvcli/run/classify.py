@@ -12,8 +12,8 @@ from fvcli.core.classifier import FOLDS, STRENGTHS, Classifier, fit_logistic, ke
 from fvcli.errors import FvError
 from fvcli.io.labels import sort_labels
 from fvcli.io.vectors import Vectors
+from fvcli.progress import progress
 from fvcli.run.executor import Machine
-from fvcli.run.progress import progress
 from fvcli.run.tiles import Product, sides
 
 log = logging.getLogger("fvcli")

@@ -52,6 +52,9 @@ def connect(scheduler: str, sources: Sequence[Source], spare_memory: int) -> Ite
         cluster = Cluster(client, sorted({(s.path, s.size) for s in sources}), spare_memory, deadline)
         yield cluster
         cluster.everywhere(close_all)
+    except ImportError as error:
+        remedy = "Install fvcli alike everywhere; if a worker has no C kernel, add --backend numpy."
+        raise FvError(f"a worker's installation differs: {error}", remedy) from error
     except (distributed.KilledWorker, distributed.CancelledError, distributed.comm.CommClosedError) as error:
         raise FvError(
             f"the cluster at {scheduler} failed: {error}", "See its logs, and run again."

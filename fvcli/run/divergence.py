@@ -10,7 +10,7 @@ import numpy as np
 from fvcli.core.divergence import kullback_leibler, quadratic_form
 from fvcli.core.model import Model
 from fvcli.errors import FvError
-from fvcli.run.progress import progress
+from fvcli.progress import progress
 
 
 def divergence(first: Model, second: Model, samples: int, seed: int) -> dict[str, Any]:

@@ -20,9 +20,9 @@ from fvcli.core.vectors import Recipe
 from fvcli.errors import FvError, UsageError, listing
 from fvcli.io.catalog import Catalog
 from fvcli.io.items import Item
+from fvcli.progress import progress
 from fvcli.run import plan
 from fvcli.run.executor import Machine, over_blocks, task_bytes
-from fvcli.run.progress import progress
 
 log = logging.getLogger("fvcli")
 BLOCK_VALUES = 1 << 20  # of vectors, in one block's result

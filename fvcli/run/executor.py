@@ -14,9 +14,9 @@ from threadpoolctl import threadpool_limits
 from fvcli.backends import Backend, choose_backend
 from fvcli.errors import UsageError
 from fvcli.io.source import Source
+from fvcli.progress import progress
 from fvcli.run import limits
 from fvcli.run.plan import Block, piece_rows
-from fvcli.run.progress import progress
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")

@@ -28,6 +28,7 @@ from fvcli.run import plan
 from fvcli.run.cache import Loader
 from fvcli.run.executor import Executor, Machine, over_blocks, task_bytes
 from fvcli.run.iteration import advance, conclude, stepped
+from fvcli.run.screen import drop_unreadable
 from fvcli.run.start import Starter
 
 log = logging.getLogger("fvcli")
@@ -58,6 +59,7 @@ class Fit:
         elif options.adapt is not None:
             raise UsageError("--adapt needs the model to adapt: --init MODEL")
         dims = catalog.require(init.input_dims if init else None, options.positions)
+        drop_unreadable(catalog, dims, machine)
         catalog.require_rows()
         spans, random = plan.whole(catalog.items), np.random.default_rng([options.seed, 0])
         if options.sample_per_item:
@@ -106,8 +108,7 @@ class Fit:
         preprocess = known.preprocess if known else self._fit_preprocess(blocks)
         with self._passes(preprocess) as (executor, loader):
             survey = total(over_blocks(executor, partial(_survey, loader), blocks, "read"))
-            if not survey.weight:
-                raise FvError("every row has weight 0", "Check --weights.")
+            survey.check()
             model = model or self._start(preprocess, survey, loader)
             while True:
                 task = partial(_moments, loader, self.machine.backend.scorer(model.mixture))
@@ -117,7 +118,8 @@ class Fit:
                 gain = abs(history[-1] - history[-2]) if len(history) > 1 else np.inf
                 converged = gain < (options.tol or 0) and not model.report.get("just_revived")
                 if converged or len(history) > (options.max_iter or 0):
-                    return conclude(replace(model, history=history), moments, survey, bool(converged))
+                    model = conclude(replace(model, history=history), moments, survey, bool(converged))
+                    return replace(model, report=model.report | self.catalog.skip_report)
                 model = advance(model, moments, survey, options, self.init)
                 if checkpoint and checkpoint.due():
                     checkpoint.save_model(model)

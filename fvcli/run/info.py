@@ -10,9 +10,9 @@ from fvcli import __version__
 from fvcli.errors import FvError, listing
 from fvcli.io.arguments import split_path
 from fvcli.io.arrays import Container, Stored
-from fvcli.io.catalog import InputOptions, open_catalog
 from fvcli.io.containers import open_container
 from fvcli.io.discover import is_model
+from fvcli.io.inputs import InputOptions, open_catalog
 from fvcli.io.models import read_model
 from fvcli.io.results import kind_of, recorded
 from fvcli.io.source import find, reading

@@ -20,9 +20,9 @@ from fvcli.io.records import Datasets
 from fvcli.io.results import recorded
 from fvcli.io.shards import read_step, read_tallies, unmarked
 from fvcli.io.source import DAMAGED, Source, reading
+from fvcli.progress import progress
 from fvcli.run.iteration import advance, announce, conclude
 from fvcli.run.mle import combine, write_estimate
-from fvcli.run.progress import progress
 
 log = logging.getLogger("fvcli")
 Result = TypeVar("Result")
@@ -73,6 +73,7 @@ def _merge_step(shards: list[Source], output: Output) -> None:
     ):
         moments, survey = (moments + sums[0], survey + sums[1]) if moments and survey else sums
     assert moments and survey
+    survey.check()
     model = conclude(advance(init, moments, survey, FitOptions(**init.options), init), moments, survey, False)
     save_model(output, model)
     announce(model)

@@ -22,6 +22,7 @@ from fvcli.io.records import write_json
 from fvcli.io.shards import Shard, write_tallies
 from fvcli.run import plan
 from fvcli.run.executor import Machine, over_blocks, task_bytes
+from fvcli.run.screen import drop_unreadable
 
 log = logging.getLogger("fvcli")
 ONE_CLASS = "all"
@@ -79,6 +80,7 @@ def mle(
     shard: Shard | None = None,
 ) -> None:
     dims, count = catalog.require(None), Count(options, per_item)
+    drop_unreadable(catalog, dims, machine, counts=options.family == "poisson")
     catalog.require_rows()
     if per_item:
         catalog.require_unique_names()
@@ -106,10 +108,10 @@ def mle(
             return
         for label in sorted(classes - set(tallies)):
             log.warning("class %r has no rows, and is left out", label)
-        write_estimate(tallies, options, output)
+        write_estimate(tallies, options, output, **catalog.skip_report)
 
 
-def write_estimate(tallies: dict[str, Tally], options: MleOptions, output: Output) -> None:
+def write_estimate(tallies: dict[str, Tally], options: MleOptions, output: Output, **notes: object) -> None:
     for label in [label for label, tally in tallies.items() if not tally.count]:
         log.warning("class %r has no weight, and is left out", label)
         del tallies[label]
@@ -117,6 +119,7 @@ def write_estimate(tallies: dict[str, Tally], options: MleOptions, output: Outpu
         raise FvError("every row has weight 0", "Check --weights.")
     tallies = {label: tallies[label] for label in sort_labels(tallies)}
     report, mixture = estimate(tallies, options)
+    report |= notes
     for entry in report["classes"]:
         if entry.get("singular"):
             log.warning("the covariance of class %r is singular: %s", entry["label"], entry["singular"])

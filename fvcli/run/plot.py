@@ -21,10 +21,10 @@ from fvcli.io.publish import Output
 from fvcli.io.results import kind_of, open_whole
 from fvcli.io.source import DAMAGED, find, reading
 from fvcli.io.vectors import Vectors, open_vectors
+from fvcli.progress import progress
 from fvcli.run import plan
 from fvcli.run.classify import square_kernel
 from fvcli.run.executor import Machine
-from fvcli.run.progress import progress
 
 MOST_ROWS, MOST_VECTORS, MOST_PIXELS = 5000, 2000, 500
 BLOCK_VALUES = 1 << 20

@@ -18,9 +18,9 @@ from fvcli.io.labels import sort_labels
 from fvcli.io.publish import Output
 from fvcli.io.spreadsheet import as_text, write_row
 from fvcli.io.vectors import Vectors
+from fvcli.progress import progress
 from fvcli.run import plan
 from fvcli.run.executor import Machine, over_blocks, task_bytes
-from fvcli.run.progress import progress
 
 log = logging.getLogger("fvcli")
 MOST_MATRIX_CLASSES = 30

@@ -14,9 +14,9 @@ from fvcli.core.mixture import Mixture
 from fvcli.core.moments import Moments, Rows, total
 from fvcli.core.seeding import column_scales, distinct, kmeans_plus_plus
 from fvcli.errors import FvError
+from fvcli.progress import progress
 from fvcli.run import plan
 from fvcli.run.executor import Executor
-from fvcli.run.progress import progress
 
 SAMPLE_ROWS_PER_COMPONENT, LEAST_SAMPLE_ROWS, MOST_SAMPLE_VALUES = 400, 20_000, 1 << 23
 SEEDING_ROWS_PER_COMPONENT, LEAST_SEEDING_ROWS = 16, 2048

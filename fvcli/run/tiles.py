@@ -11,8 +11,8 @@ import numpy as np
 from fvcli.backends import Backend
 from fvcli.errors import FvError
 from fvcli.io.vectors import Vectors
+from fvcli.progress import progress
 from fvcli.run.executor import Machine
-from fvcli.run.progress import progress
 
 MOST_SIDE, STRIP_BYTES = (
     1280,
