@@ -58,9 +58,7 @@ def main(folder: str) -> None:
         f"fvcli encode sift64.h5 -m sift64.gmm.h5 --backend cuda -o {OUTPUT} -q", "sift64.h5"
     ).seconds
     print(backend.details()["device"])
-    print(
-        f"An EM pass over resident rows: {count / ours / 1e6:.3g}M a second, {theirs / ours:.2g} times plain PyTorch"
-    )
+    print(f"EM on resident rows: {count / ours / 1e6:.3g}M a second, {theirs / ours:.2g} times plain PyTorch")
     print(f"encode: {copying / encoding:.0%} of the rate at which its input is read and copied")
 
 

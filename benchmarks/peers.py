@@ -16,7 +16,8 @@ def fitted(library: str, rows: np.ndarray, components: int, seed: int = 0) -> Pa
     if library == "vlfeat":
         import vlfeat
 
-        return vlfeat.fit(rows, components, ITERATIONS, seed)
+        # The variance bound is that of VLFeat's own recognition example.
+        return vlfeat.fit(rows, components, ITERATIONS, seed, floor=1e-4 * float(rows.var(axis=0).max()))
     from sklearn.mixture import GaussianMixture
 
     with warnings.catch_warnings():

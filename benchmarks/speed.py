@@ -42,6 +42,13 @@ def race(ours: list[str], peers: list[str], warm: str) -> tuple[list[Run], list[
     return list(map(median, runs)), theirs
 
 
+def processor_seconds(arguments: str) -> list[float]:
+    """Of fvcli's main thread, and of all its threads."""
+    code = "import atexit, time; atexit.register(lambda: print(time.thread_time(), time.process_time()))"
+    line = f"{sys.executable} -c '{code}; import fvcli.__main__' {arguments} -o {OUTPUT} -q"
+    return list(map(float, timed(line, "sift64.h5").printed.split()))
+
+
 def encode() -> None:
     has_avx2 = (
         "avx2"
@@ -77,13 +84,14 @@ def encode() -> None:
         timed("cat wide.h5 > /dev/null", "wide.h5").seconds,
     )
     limit, rate = operations / (4 * 64 * 256), 8e6 / seconds[0]
-    print(
-        f"\nBLAS does {operations / 1e9:.0f} GFLOP/s in float32, which at 4DK operations a row allows {limit / 1e6:.1f}M rows a second."
-    )
-    print(f"The first line is {rate / 1e6:.1f}M rows a second, {rate / limit:.0%} of that.")
-    print(
-        f"The last two run at {reading / seconds[-2]:.0%} and {reading / seconds[-1]:.0%} of the rate at which `cat` reads their cached file."
-    )
+    main_thread, all_threads = processor_seconds("encode sift64.h5 -m sift64.gmm.h5")
+    table("Figure", "Value")
+    row("BLAS's float32 rate", f"{operations / 1e9:.0f} GFLOP/s")
+    row("The limit: that rate over 4DK operations a row", f"{limit / 1e6:.1f}M rows a second")
+    row("The first line", f"{rate / 1e6:.1f}M rows a second, {rate / limit:.0%} of the limit")
+    row("Its serial part: the main thread's processor time", f"{main_thread:.2f} s of {all_threads:.2f} s")
+    shares = f"{reading / seconds[-2]:.0%} and {reading / seconds[-1]:.0%}"
+    row("The last two lines, as a share of the rate of `cat` on their cached file", shares)
 
 
 def fit() -> None:
@@ -128,6 +136,8 @@ def overheads() -> None:
         (ours,), theirs = race(
             [f"{job} --scheduler {cluster.address}"], [f"{job} --threads 2"] * 2, "sift64.h5"
         )
+        remote = f"fit-gmm sift64.h5 --init sift64.gmm.h5 --tol 0 --scheduler {cluster.address} --max-iter"
+        short, long = (processor_seconds(f"{remote} {iterations}")[1] for iterations in (1, 11))
     local = median(theirs)
     row(
         "20 iterations on 8M rows, two Dask workers",
@@ -135,6 +145,10 @@ def overheads() -> None:
         f"two threads: {local}",
         f"{ours.seconds / local.seconds:.2f}",
         1.25,
+    )
+    blocks = 8_000_000 // 55_000 + 1  # eleven items fit a block
+    print(
+        f"\nThe coordinator spends {(long - short) / 10 / blocks * 1000:.1f} ms of processor time on a block."
     )
 
 

@@ -15,7 +15,9 @@ def _pointer(array: np.ndarray) -> c_void_p:
     return np.ascontiguousarray(array, np.float32).ctypes.data_as(c_void_p)
 
 
-def fit(rows: np.ndarray, components: int, iterations: int, seed: int = 0) -> list[np.ndarray]:
+def fit(
+    rows: np.ndarray, components: int, iterations: int, seed: int = 0, floor: float = 0
+) -> list[np.ndarray]:
     """Weights, means and variances from a k-means start."""
     count, dims = rows.shape
     library.vl_get_rand.restype = c_void_p
@@ -23,6 +25,8 @@ def fit(rows: np.ndarray, components: int, iterations: int, seed: int = 0) -> li
     gmm = c_void_p(library.vl_gmm_new(FLOAT, c_size(dims), c_size(components)))
     library.vl_gmm_set_initialization(gmm, KMEANS_START)
     library.vl_gmm_set_max_num_iterations(gmm, c_size(iterations))
+    if floor:
+        library.vl_gmm_set_covariance_lower_bound(gmm, ctypes.c_double(floor))
     library.vl_gmm_cluster(gmm, _pointer(rows), c_size(count))
     parameters = []
     for name in ("priors", "means", "covariances"):

@@ -16,7 +16,8 @@ import pytest
 from fvcli.backends import choose_backend
 from fvcli.core.model import Model
 from fvcli.core.options import FitOptions, vector_options
-from fvcli.io.catalog import Catalog, InputOptions, open_catalog
+from fvcli.io.catalog import Catalog
+from fvcli.io.inputs import InputOptions, open_catalog
 from fvcli.io.items import Item
 from fvcli.run.encoder import Encoder
 from fvcli.run.executor import Machine

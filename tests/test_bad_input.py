@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from numpy.lib import format as npy_format
 from numpy.testing import assert_array_equal
-from support import SAMPLE, encode, fails, load, run, save_hdf5, save_mixture, save_packed
+from support import SAMPLE, encode, fails, load, report, run, save_hdf5, save_mixture, save_packed
 
 ROWS = np.ones((6, 128), np.float32)
 
@@ -28,6 +28,14 @@ def test_values_that_are_not_finite(model, sift, command, value, word, dtype):
     save_hdf5("x.h5", {"good": sift[:9], "bad": bad})
     fails(command.format(model), "x.h5", saying=f"x.h5, item 'bad': row 8500 is {word} in column 3")
     assert os.listdir() == ["x.h5"]
+
+
+@pytest.mark.parametrize(
+    ("command", "scale"), [("fit-gmm -k 2", 1e200), ("fit-gmm -k 2", 1e-200), ("mle", 1e200)]
+)
+def test_values_that_cannot_be_squared(command, scale):
+    np.save("x.npy", np.arange(9.0) * scale)
+    fails(command, "x.npy", saying="Rescale")
 
 
 def test_a_vector_that_is_not_finite():
@@ -132,6 +140,18 @@ def test_absurd_sizes_are_refused_under_a_memory_cap():
             saying=cause,
             preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (1 << 30,) * 2),
         )
+
+
+def test_skip_in_fit_gmm_and_mle(sift):
+    long = sift.astype("f4")
+    long[9000, 0] = np.nan
+    save_packed("x.h5", [sift[:50], long])
+    run("fit-gmm x.h5 -k 2 --on-error skip")
+    for found in (report("info x.gmm.h5 --json"), report("mle x.h5 --on-error skip")):
+        assert found.get("rows", found.get("n")) == 50
+        assert found["skipped"] == [
+            {"name": "x/1", "reason": "x.h5, item 'x/1': row 9000 is NaN in column 0"}
+        ]
 
 
 def test_skip_carries_on_and_records(mixture, model, sift):

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from support import SAMPLE, command, fails, load, report, run, shell
 
+from fvcli import progress
 from fvcli.cli.main import COMMANDS
-from fvcli.run import limits, progress
+from fvcli.run import limits
 
 
 def imported(*arguments):

@@ -101,6 +101,16 @@ def test_an_input_is_never_replaced(model, sift):
     assert (np.load("x.npy") == sift[:9]).all()
 
 
+def test_outputs_inside_the_input_folder(sift):
+    np.save("x.npy", sift[:90])
+    for _ in range(2):
+        run("fit-gmm . -k 2 -o model.h5")
+        run("encode . -m model.h5 -o vectors.h5")
+    assert load("vectors.h5")["names"] == ["x"]
+    fails("encode . -m model.h5 -o x.npy", saying="one of the inputs")
+    fails("fit-gmm . --init model.h5 -o model.h5", saying="one of the inputs")
+
+
 def test_a_linked_file_is_an_input_too(model, sift):
     save_hdf5("real.h5", {"x": sift[:9]})
     save_hdf5("x.h5", {"x": h5py.ExternalLink("real.h5", "x")})

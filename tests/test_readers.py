@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 from support import encode, load, read, report, run, save_hdf5, save_packed, shell
 
 from fvcli.errors import FvError
-from fvcli.io.catalog import InputOptions, open_catalog
+from fvcli.io.inputs import InputOptions, open_catalog
 from fvcli.io.models import load_model
 
 RANDOM = np.random.default_rng(0)
@@ -213,6 +213,7 @@ def test_links_and_virtual_datasets():
 def test_packed_items():
     save_packed("x.h5", [A, A[:0], B], names=["p", "q", "r"])
     check(read("x.h5"), {"p": A, "q": [], "r": B})
+    check(read(save_packed("none.h5", [A[:0], A[:0]])), {"none/0": [], "none/1": []})
     check(read(save_packed("y.h5", [A, B])), {"y/0": A, "y/1": B})
     with pytest.raises(FvError, match="offsets do not rise"):
         read(save_hdf5("z.h5", {"descriptors": B, "offsets": [0, 5, 19]}))

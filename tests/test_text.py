@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from support import read, save_hdf5
 
 from fvcli.errors import FvError
-from fvcli.io.catalog import InputOptions, open_catalog
+from fvcli.io.inputs import InputOptions, open_catalog
 
 TABLES = {
     "plain": "1.5,2\n3,-4\n5,6e1\n",

@@ -1,0 +1,108 @@
+"""The package as it is installed, its docs, its examples and its layers."""
+
+import ast
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.io import wavfile
+from skimage import data
+from support import ROOT, SAMPLE, load, shell
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LAYERS = {"cli": 5, "estimators": 4, "run": 3, "backends": 2, "io": 2, "core": 1, "errors": 0, "progress": 0}
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if examples(p, "sh") or examples(p, "python")], ids=lambda p: p.name
+)
+def test_the_docs_commands_run(page):
+    """Blocks marked sh or python run in order; those marked bash need a cluster or an installation."""
+    os.symlink(ROOT / "sample_data", "sample_data")
+    shell("set -e\n" + "".join(examples(page, "sh")))
+    subprocess.run([sys.executable, "-c", "".join(examples(page, "python"))], check=True)
+
+
+def test_the_reference_is_current():
+    printed = shell(f"python {ROOT}/docs/reference.py").stdout
+    assert printed.split() == (ROOT / "docs" / "commands.md").read_text().split(), "run make docs"
+
+
+def test_links_and_options_in_the_docs_exist():
+    reference = (ROOT / "docs" / "commands.md").read_text()
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for option in re.findall(r"`(--[a-z-]+)", page.read_text()):
+            assert option in reference, f"{page.name}: {option}"
+
+
+def test_imports_point_down():
+    for path in (ROOT / "fvcli").rglob("*.py"):
+        own = path.relative_to(ROOT / "fvcli").with_suffix("").parts[0]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if own in LAYERS and isinstance(node, ast.ImportFrom) and node.module.startswith("fvcli."):
+                other = node.module.split(".")[1]
+                assert other == own or LAYERS[other] < LAYERS[own], f"{path} imports {node.module}"
+
+
+@pytest.mark.parametrize(
+    ("makefile", "given"), [("demo.mk", "DATA"), ("cluster/Makefile", "FIT='-k 2' INPUT")]
+)
+def test_makefiles_run_in_parallel_and_only_once(makefile, given):
+    make = f"make -j 4 -f {ROOT}/examples/{makefile} {given}={SAMPLE}"
+    assert "fvcli kernel" in shell(make).stdout
+    assert "fvcli " not in shell(make).stdout
+
+
+def test_the_images_example():
+    for name in ("brick", "grass"):
+        os.makedirs(f"images/{name}")
+        for i in range(8):
+            Image.fromarray(getattr(data, name)()[60 * i : 60 * i + 60, :80]).save(f"images/{name}/{i}.png")
+    assert (
+        "accuracy 100"
+        in shell(f"make -f {ROOT}/examples/images/Makefile DATA=images FIT='-k 4 --root --pca 16'").stderr
+    )
+
+
+def test_the_speech_example():
+    os.mkdir("sounds")
+    random = np.random.default_rng(0)
+    for digit, index in np.ndindex(2, 10):
+        tone = 3000 * np.sin(np.arange(4000) * (0.3 + digit)) + random.normal(0, 300, 4000)
+        wavfile.write(f"sounds/{digit}_tone_{index}.wav", 8000, tone.astype(np.int16))
+    assert (
+        shell(f"make -f {ROOT}/examples/speech/Makefile DATA=sounds").stderr.count(
+            "accuracy 100.00% (10 of 10)"
+        )
+        == 2
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", [True, False])
+def test_a_wheel_works_outside_the_checkout(compiler):
+    source = Path("source")
+    shutil.copytree(ROOT / "fvcli", source / "fvcli", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    for name in ("pyproject.toml", "setup.py", "README.md"):
+        shutil.copy(ROOT / name, source)
+    shell(f"{'' if compiler else 'CC=/nowhere'} python -m build source --outdir wheels")
+    shell("python -m venv fresh && fresh/bin/pip install --no-deps wheels/*.whl")
+    # The dependencies come from here; a path, unlike a site, does not bring this checkout along.
+    fvcli = f"PYTHONPATH={sysconfig.get_path('platlib')} fresh/bin/fvcli"
+    shell(f"{fvcli} fit-gmm {SAMPLE} && {fvcli} info > info")
+    assert ("native" in Path("info").read_text()) == compiler
+    assert load("descriptors.gmm.h5")["means"].shape == (64, 128)
+    assert list(Path("fresh").rglob("fvcli/py.typed"))
