@@ -98,6 +98,7 @@ def test_an_incomplete_set_is_refused(model, sift, vectors):
     assert not os.path.exists("out.h5")
     for command in ("kernel", "kernel -o k.h5 " + str(vectors), "fit-classifier", "plot -o x.png"):
         fails(command, "part1.h5", saying="only shard 1/6")
+    fails("mle part1.h5::vectors", saying="only shard 1/6")
     assert report("info part1.h5 --json")["shard"] == "1/6"
 
 

@@ -16,6 +16,7 @@ from fvcli.io.containers import open_container
 from fvcli.io.discover import Found, Reading, Skipped, discover
 from fvcli.io.items import Item, View, check_layout
 from fvcli.io.labels import Labels
+from fvcli.io.results import require_whole
 from fvcli.io.selection import select
 from fvcli.io.source import Columns, find, protect, reading
 from fvcli.progress import progress
@@ -77,6 +78,7 @@ def _scan(entry: Entry, catalog: Catalog, columns: Columns, how: Reading, by_pat
             if container.attributes:  # fvcli's own output, which a second run may replace
                 return Found()
             protect(os.stat(source.path))
+        require_whole(container)
         if columns.values and not container.column_names:
             raise FvError("--columns is for text tables", "Leave it out.")
         catalog.sources.append(source)

@@ -13,15 +13,18 @@ from fvcli.io.containers import open_container, read
 from fvcli.io.source import DAMAGED, Source, reading
 
 
+def require_whole(container: Container) -> None:
+    """Only merge and info may take a shard."""
+    attrs = container.attributes
+    if "shard_index" in attrs:
+        cause = f"it is only shard {attrs['shard_index']}/{attrs['shard_count']} of a result"
+        raise FvError(cause, "Join all the shards with `fvcli merge`.")
+
+
 def open_whole(source: Source) -> Container:
-    """A file that is not a shard, which only merge and info may take."""
     with reading(source.name):
         container = open_container(source)
-        if "shard_index" in container.attributes:
-            index, count = container.attributes["shard_index"], container.attributes["shard_count"]
-            raise FvError(
-                f"it is only shard {index}/{count} of a result", "Join all the shards with `fvcli merge`."
-            )
+        require_whole(container)
     return container
 
 
