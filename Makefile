@@ -21,9 +21,8 @@ test-slow: .venv/dev
 
 # The kernel's tests again, on a copy of the package built with AddressSanitizer and UBSan.
 test-sanitizers: .venv/dev
-	rm -rf build/sanitized
 	CFLAGS='-g -fsanitize=address,undefined -fno-sanitize-recover=all' \
-	    pip install -q --no-deps --no-cache-dir --target build/sanitized --config-settings=--build-option='build --force -b build/sanitizing' .
+	    python setup.py -q build --force --build-base build/sanitizing --build-lib build/sanitized
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 FVCLI_SANITIZED=1 \
 	    PYTHONPATH=build/sanitized pytest tests/test_native_kernel.py
 

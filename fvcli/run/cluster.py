@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import logging
 import os
@@ -109,7 +110,7 @@ class Cluster:
         while True:
             try:
                 return future.result(timeout=POLL)
-            except TimeoutError:
+            except (TimeoutError, asyncio.TimeoutError):  # two classes before Python 3.11
                 if future.done():
                     return future.result()
                 self._find_workers()
