@@ -20,11 +20,23 @@ from fvcli.io.source import DAMAGED, Source, protect
 MAGIC = b"\x89HDF\r\n\x1a\n"
 CHUNK_CACHE = 8 << 20
 METADATA_CACHE = 2 << 20  # bytes on disk; in memory they take many times that
+MOST_METADATA_CACHE = 128 << 20  # HDF5's own limit
 
 
 def open_file(path: str) -> h5py.File:
     # Some cluster file systems refuse locks, and a reader needs none.
     return h5py.File(path, "r", locking=False)
+
+
+def _bound_metadata_cache(file: h5py.File) -> None:
+    """Let the cache grow only for a large entry. All of a group's names are one entry, and if that does
+    not fit it is read again for every name."""
+    config = file.id.get_mdc_config()
+    config.initial_size, config.max_size = METADATA_CACHE, MOST_METADATA_CACHE
+    config.set_initial_size = 1
+    config.incr_mode = config.decr_mode = 0  # no resizing by the hit rate
+    config.flash_threshold, config.flash_multiple = 0.5, 1.1
+    file.id.set_mdc_config(config)
 
 
 class Hdf5(Container):
@@ -33,9 +45,7 @@ class Hdf5(Container):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         self.file = h5py.File(source.open(), "r") if source.spooled else open_file(source.path)
-        config = self.file.id.get_mdc_config()
-        config.max_size = config.initial_size = METADATA_CACHE
-        self.file.id.set_mdc_config(config)
+        _bound_metadata_cache(self.file)
         self._number = self.file.id.fileno
 
     def arrays(self, inside: str = "") -> list[Stored]:
