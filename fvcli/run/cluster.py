@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
+import math
 import os
 import pickle
 import time
@@ -23,13 +24,14 @@ from fvcli.io.source import Source
 from fvcli.run.executor import Result, Work
 
 TASKS_PER_THREAD = 4  # in flight, so that no worker waits on the network
+MOST_BATCH = 16  # works in one task: Dask spends some ten milliseconds on each task
 POLL = 1.0  # seconds
 # Run on each worker. An expression, because a worker with no fvcli could not unpickle our functions.
 WORKER_VERSION = "__import__('importlib.util').util.find_spec('fvcli') and __import__('fvcli').__version__"
 
 
 @contextmanager
-def connect(scheduler: str, sources: Sequence[Source], spare_memory: int) -> Iterator[Cluster]:
+def connect(scheduler: str, sources: Sequence[Source], memory: int, task_bytes: int) -> Iterator[Cluster]:
     """The deadline for a scheduler and for workers is Dask's own distributed.comm.timeouts.connect."""
     try:
         import dask
@@ -50,7 +52,7 @@ def connect(scheduler: str, sources: Sequence[Source], spare_memory: int) -> Ite
         remedy = "Check the address, that the scheduler runs, and Dask's TLS settings."
         raise FvError(f"cannot reach the scheduler {scheduler}: {error}", remedy) from error
     try:
-        cluster = Cluster(client, sorted({(s.path, s.size) for s in sources}), spare_memory, deadline)
+        cluster = Cluster(client, sorted({(s.path, s.size) for s in sources}), memory, task_bytes, deadline)
         yield cluster
         cluster.everywhere(close_all)
     except ImportError as error:
@@ -80,8 +82,12 @@ def _address(scheduler: str, deadline: float) -> str:
 
 
 class Cluster:
-    def __init__(self, client: Any, files: list[tuple[str, int]], spare_memory: int, deadline: float) -> None:
-        self._client, self._files, self.spare_memory, self._deadline = client, files, spare_memory, deadline
+    def __init__(
+        self, client: Any, files: list[tuple[str, int]], memory: int, task_bytes: int, deadline: float
+    ) -> None:
+        self._client, self._files, self._deadline = client, files, deadline
+        self.spare_memory = max(memory - task_bytes, 0)
+        self._most_batch = min(max(memory // (TASKS_PER_THREAD * task_bytes), 1), MOST_BATCH)
         self._checked: set[str] = set()
         self._slots: list[str] = []
 
@@ -90,17 +96,25 @@ class Cluster:
         # The model goes out once, as a result that the scheduler can make again if its worker dies.
         shared = self._client.submit(pickle.loads, pickle.dumps(task), pure=False)
         running: deque[Any] = deque()
-        for place, work in enumerate(works):
+        for place, batch in enumerate(self._batches(works)):
             # The same block goes to the same worker in every iteration, and finds its rows in that cache.
             worker = self._slots[place % len(self._slots)]
-            run = partial(_run, fvcli.__version__, pickle.dumps(work))
+            run = partial(_run, fvcli.__version__, pickle.dumps(batch))
             running.append(
                 self._client.submit(run, shared, pure=False, workers=[worker], allow_other_workers=True)
             )
             if len(running) > TASKS_PER_THREAD * len(self._slots):
-                yield self._result(running.popleft())
+                yield from self._result(running.popleft())
         while running:
-            yield self._result(running.popleft())
+            yield from self._result(running.popleft())
+
+    def _batches(self, works: Iterable[Work]) -> Iterable[Sequence[Work]]:
+        """Runs of nearly one length, as many for each thread."""
+        if not isinstance(works, Sequence):
+            return ([work] for work in works)
+        count = len(self._slots) * math.ceil(len(works) / len(self._slots) / self._most_batch)
+        batches = (works[i * len(works) // count : (i + 1) * len(works) // count] for i in range(count))
+        return filter(None, batches)
 
     def everywhere(self, action: Callable[[], None]) -> None:
         with suppress(OSError):  # a scheduler that has gone leaves nothing to tidy
@@ -155,7 +169,7 @@ def _use_one_blas_thread() -> None:
     threadpool_limits(1)
 
 
-def _run(version: str, work: bytes, task: Callable[[Any], Result]) -> Result:
+def _run(version: str, batch: bytes, task: Callable[[Any], Result]) -> list[Result]:
     _require_version("a worker", fvcli.__version__, version)
     _use_one_blas_thread()
-    return task(pickle.loads(work))
+    return list(map(task, pickle.loads(batch)))

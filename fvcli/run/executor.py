@@ -76,7 +76,7 @@ class Machine:
             if self.scheduler:
                 from fvcli.run.cluster import connect
 
-                with connect(self.scheduler, sources, max(self.memory - task_bytes, 0)) as cluster:
+                with connect(self.scheduler, sources, self.memory, task_bytes) as cluster:
                     yield cluster
                 return
             pool = ThreadPoolExecutor(count)
