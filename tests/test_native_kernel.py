@@ -86,3 +86,22 @@ def test_buffers_of_the_wrong_size_are_refused():
     scorer = NativeScorer(random_mixture(np.random.default_rng(0), 5, 5))
     with pytest.raises(ValueError, match="do not fit"):
         scorer.piece_score(Rows(np.ones((3, 4), np.float32)))
+    with pytest.raises(ValueError, match="differ in size"):
+        scorer.improve(np.ones(3, np.float32), np.empty(2, np.float32))
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1, 5e37])
+@pytest.mark.parametrize("length", [1, 17, 33024])
+def test_the_fused_root_and_norm(length, scale):
+    random = np.random.default_rng(0)
+    score, found = (scale * random.normal(size=length)).astype("f4"), np.empty(length, "f4")
+    assert NativeScorer(random_mixture(random, 1, 1)).improve(score, found)
+    roots = np.sign(score) * np.sqrt(np.abs(score), dtype="f8")
+    assert_allclose(found, roots / (np.linalg.norm(roots) or 1), rtol=1e-6)
+
+
+def test_a_score_that_overflows_shows_in_the_likelihood():
+    scorer = NativeScorer(Diagonal(np.array([1e-60, 1]), np.zeros((2, 1)), np.array([[4.0], [1.0]])))
+    rows = Rows(np.full((1, 1), 1e6, np.float32))
+    assert np.isfinite(scorer._accumulate(rows, np.empty(0, np.float32))[0])
+    assert np.isnan(scorer._accumulate(rows, np.empty(6, np.float32))[0])

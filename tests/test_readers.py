@@ -14,8 +14,11 @@ from numpy.testing import assert_array_equal
 from support import encode, load, read, report, run, save_hdf5, save_packed, shell
 
 from fvcli.errors import FvError
+from fvcli.io.containers import open_container
 from fvcli.io.inputs import InputOptions, open_catalog
 from fvcli.io.models import load_model
+from fvcli.io.source import find
+from fvcli.run import plan
 
 RANDOM = np.random.default_rng(0)
 A, B, SQUARE = (RANDOM.integers(100, size=(rows, 8)).astype("f4") for rows in (5, 20, 8))
@@ -261,3 +264,24 @@ def test_info_shows_the_decision():
         "names": ["a", "b"],
     }
     assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"drop_rows": 1}, {"weights": "mass"}, {"select": ("x/1*", "x/3", "x/2")}], ids=str
+)
+def test_items_read_together_are_those_read_alone(options):
+    random = np.random.default_rng(0)
+    items = [random.normal(size=(rows, 3)) for rows in random.choice([0, 1, 2, 300, 3000, 9000], 40)]
+    save_packed("x.h5", items, mass=random.random(sum(map(len, items))))
+    spans = plan.whole(open_catalog(["x.h5"], InputOptions(**options)).items)
+    for span, pieces in zip(spans, plan.Block(0, spans).read(), strict=True):
+        for found, piece in zip(pieces, span.pieces(), strict=True):
+            np.testing.assert_equal(found, piece.read())
+
+
+def test_a_large_groups_names_stay_in_the_cache():
+    """Otherwise HDF5 reads them all again for each one."""
+    save_hdf5("x.h5", {f"{i:05000}": B for i in range(600)})
+    container = open_container(find("x.h5"))
+    assert len(container.arrays()) == 600
+    assert container.file.id.get_mdc_size()[0] > 600 * 5000

@@ -1,6 +1,7 @@
 import numpy as np
 
 def instruction_sets() -> list[str]: ...
+def improve(instruction_set: int, score: np.ndarray, out: np.ndarray, /) -> None: ...
 def accumulate(
     instruction_set: int,
     components: int,

@@ -9,6 +9,7 @@
  */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <float.h>
 #include <math.h>
 #include <stdint.h>
 #include <string.h>
@@ -93,14 +94,16 @@ typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 typedef struct {
     const char *name;
     void (*accumulate)(Job *);
-    void (*fisher)(const Job *, const double *, float *);
+    int (*fisher)(const Job *, const double *, float *);
+    void (*improve)(const float *, size_t, float *);
 } InstructionSet;
 
 static InstructionSet usable[4]; /* on this processor, fastest first */
 static int usable_count;
 
 static void find_instruction_sets(void) {
-#define OFFER(title, set) usable[usable_count++] = (InstructionSet){title, accumulate_##set, fisher_##set}
+#define OFFER(title, set) \
+    usable[usable_count++] = (InstructionSet){title, accumulate_##set, fisher_##set, improve_##set}
 #define HAS __builtin_cpu_supports
     usable_count = 0;
 #ifdef __x86_64__
@@ -175,12 +178,28 @@ static PyObject *accumulate(PyObject *module, PyObject *args) {
     if (valid) {
         Py_BEGIN_ALLOW_THREADS
         done = run(usable + choice, &job);
-        if (done && b[SCORE].len) usable[choice].fisher(&job, b[FACTORS].buf, b[SCORE].buf);
+        if (done && b[SCORE].len && !usable[choice].fisher(&job, b[FACTORS].buf, b[SCORE].buf))
+            job.log2_likelihood = NAN;
         Py_END_ALLOW_THREADS
     }
     for (int i = 0; i < BUFFERS; i++) PyBuffer_Release(b + i);
     if (!valid) return PyErr_Format(PyExc_ValueError, "the buffers do not fit the model");
     return done ? PyFloat_FromDouble(job.log2_likelihood * M_LN2) : PyErr_NoMemory();
+}
+
+static PyObject *improve(PyObject *module, PyObject *args) {
+    Py_buffer score, out;
+    int choice;
+    (void)module;
+    if (!PyArg_ParseTuple(args, "iy*w*", &choice, &score, &out)) return NULL;
+    int valid = choice >= 0 && choice < usable_count && score.len == out.len;
+    if (valid) {
+        Py_BEGIN_ALLOW_THREADS
+        usable[choice].improve(score.buf, score.len / sizeof(float), out.buf);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&score), PyBuffer_Release(&out);
+    return valid ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the buffers differ in size");
 }
 
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
@@ -192,6 +211,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"accumulate", accumulate, METH_VARARGS, NULL},
+    {"improve", improve, METH_VARARGS, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

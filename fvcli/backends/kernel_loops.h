@@ -254,9 +254,11 @@ TARGET static void NAMED(accumulate)(Job *job) {
     }
 }
 
-/* The summed Fisher vector. `factors` is laid out like it: sqrt(w), then anchor - mean, then 1 / sd. */
-TARGET static void NAMED(fisher)(const Job *job, const double *factors, float *restrict out) {
+/* The summed Fisher vector. `factors` is laid out like it: sqrt(w), then anchor - mean, then 1 / sd.
+ * Returns whether it is finite. */
+TARGET static int NAMED(fisher)(const Job *job, const double *factors, float *restrict out) {
     size_t components = job->components, dims = job->dims, part = components * dims;
+    int finite = 1;
     for (size_t k = 0; k < components; k++) {
         const double *sums = job->sums + 2 * k * job->padded_dims, *squares = sums + job->padded_dims;
         size_t at = components + k * dims;
@@ -269,6 +271,17 @@ TARGET static void NAMED(fisher)(const Job *job, const double *factors, float *r
             out[at + part + d] = (second * precision * precision - mass) * (scale * M_SQRT1_2);
         }
     }
+    for (size_t i = 0; i < components + 2 * part; i++) finite &= fabsf(out[i]) <= FLT_MAX;
+    return finite;
+}
+
+/* The signed square root at unit length. The roots' squared length is the sum of the sizes. */
+TARGET static void NAMED(improve)(const float *score, size_t length, float *restrict out) {
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (size_t i = 0; i < length; i++) total += fabsf(score[i]);
+    float scale = total ? 1 / sqrt(total) : 0;
+    for (size_t i = 0; i < length; i++) out[i] = copysignf(sqrtf(fabsf(score[i])) * scale, score[i]);
 }
 
 #undef Floats

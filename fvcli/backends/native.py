@@ -56,6 +56,7 @@ class NativeScorer(Scorer):
     def __init__(self, mixture: Diagonal) -> None:
         super().__init__(mixture)
         k, dims = mixture.means.shape
+        self._instructions = _kernel.instruction_sets().index(instruction_set())
         # Scores are kept relative to the highest peak, which keeps the data's units out of the rounding.
         peaks = mixture.log_peaks + np.log(mixture.weights)
         self._highest = peaks.max()
@@ -91,13 +92,22 @@ class NativeScorer(Scorer):
     def piece_score(self, rows: Rows) -> np.ndarray:
         score = np.empty(self.mixture.length, np.float32)
         likelihood, _, _ = self._accumulate(rows, score)
-        if not (np.isfinite(likelihood) and np.isfinite(score).all()):
+        if not math.isfinite(likelihood):
             return self._in_float64.piece_score(rows)
         return score if rows.weights is None else score * np.float64(rows.total / len(rows.values))
 
+    def improve(self, score: np.ndarray, out: np.ndarray) -> bool:
+        if not score.dtype == out.dtype == np.float32:
+            return False
+        _kernel.improve(self._instructions, score, out)
+        return True
+
     @np.errstate(over="ignore")
     def _accumulate(self, rows: Rows, score: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The kernel's sums, with the weights scaled to a mean of 1. Fills `score` unless it is empty."""
+        """The kernel's sums, with the weights scaled to a mean of 1. Fills `score` unless it is empty.
+
+        The likelihood is not finite if a row or the score is not.
+        """
         values, weights = rows.values, NOTHING
         values = np.require(values, values.dtype.char if values.dtype.char in "eB" else "f", ["C", "A"])
         if rows.weights is not None:
@@ -107,7 +117,7 @@ class NativeScorer(Scorer):
         # With few components a lower cut is nearly free, and an EM step's variances gain from it.
         cut = CUT if len(score) else min(CUT, math.log2(k) - 23)
         likelihood = _kernel.accumulate(
-            _kernel.instruction_sets().index(instruction_set()), k, dims, BALANCE, cut,
+            self._instructions, k, dims, BALANCE, cut,
             self._coefficients, self._screen, self._peaks, self._gaussians, self._factors,
             values.dtype.char, values, weights, mass, sums, score,
         )  # fmt: skip

@@ -36,6 +36,10 @@ class Scorer:
     def piece_score(self, rows: Rows) -> np.ndarray:
         return self.mixture.score(self.batch_moments(rows))
 
+    def improve(self, score: np.ndarray, out: np.ndarray) -> bool:
+        """Write the signed square root of `score` at unit length, if there is a fused way to do it."""
+        return False
+
 
 class VladScorer(Scorer):
     """Puts VLAD's residual sums where the means part of a score goes."""

@@ -47,6 +47,19 @@ class Recipe:
         k = self.model.mixture.components
         return np.concatenate([np.arange(k).repeat((part.stop - part.start) // k) for part in self._parts])
 
+    @cached_property
+    def improved_run(self) -> slice | None:
+        """The run of the score whose signed square root, at unit length, is the vector; if there is one."""
+        options = self.options
+        usual = (options.information, options.power, options.norm, options.cells) == (
+            "closed-form",
+            0.5,
+            "l2",
+            1,
+        )
+        run = slice(self._parts[0].start, self._parts[-1].stop)
+        return run if usual and self._signs is None and run.stop - run.start == self.length else None
+
     @property
     def cell_length(self) -> int:
         return sum(part.stop - part.start for part in self._parts)

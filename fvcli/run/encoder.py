@@ -102,7 +102,7 @@ class Encoder:
                 result.sums = sums
                 continue
             try:
-                result.vectors[place] = self.finish(span.item, *sums)
+                self._finish(span.item, *sums, result.vectors[place])
             except FvError as error:
                 result.failures.setdefault(place, error)
         return result
@@ -112,11 +112,10 @@ class Encoder:
     ) -> Iterator[Rows]:
         """Every cell of every piece. Each one's place, cell and weight go to `owners`."""
         model = self.recipe.model
-        for place, span in enumerate(block.spans):
+        for place, pieces in enumerate(block.read(counts=model.mixture.discrete)):
             try:
-                for piece in span.pieces():
-                    prepared = model.prepare(piece.read(counts=model.mixture.discrete), self.double)
-                    for cell, rows in enumerate(self.recipe.cells(prepared)):
+                for piece in pieces:
+                    for cell, rows in enumerate(self.recipe.cells(model.prepare(piece, self.double))):
                         if len(rows.values):
                             owners.append((place, cell, rows.total))
                             yield rows
@@ -135,13 +134,15 @@ class Encoder:
             [cells[cell] if cell in cells else np.zeros_like(score) for cell in range(len(totals))]
         ), totals
 
-    @np.errstate(all="ignore")
-    def finish(self, item: Item, scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        vector = self.recipe.finish(scores, totals).astype(self.dtype, copy=False)
+    def _finish(self, item: Item, scores: np.ndarray, totals: np.ndarray, vector: np.ndarray) -> None:
+        run = self.recipe.improved_run
+        if run and self.scorer.improve(scores[0, run], vector):
+            return
+        with np.errstate(all="ignore"):
+            vector[:] = self.recipe.finish(scores, totals)
         if not np.isfinite(vector).all():
             cause = f"{item.place}: it is so far from the model that its vector overflows {self.dtype}"
             raise FvError(cause, "Check its units, or try --precision double.")
-        return vector
 
     def blocks(self, catalog: Catalog, items: list[Item]) -> list[plan.Block]:
         """Long items are cut at places that depend on the whole catalog, so a shard cuts them the same."""
@@ -187,7 +188,7 @@ class Encoder:
                 break
         try:
             if joined.sums and not joined.failures:
-                joined.vectors[0] = self.finish(block.spans[0].item, *joined.sums)
+                self._finish(block.spans[0].item, *joined.sums, joined.vectors[0])
         except FvError as error:
             joined.failures[0] = error
         return block, joined

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from fvcli.core.moments import Rows
 from fvcli.core.seeding import sample_indices
+from fvcli.errors import FvError
 from fvcli.io.items import Item
 from fvcli.io.shards import Shard
 
@@ -72,18 +75,50 @@ class Block(NamedTuple):
     def rows(self) -> int:
         return sum(span.rows for span in self.spans)
 
+    def read(self, counts: bool = False) -> Iterator[Iterable[Rows]]:
+        """The pieces of each span. Short items that lie end to end in one array take one read."""
+        for run in _neighbours(self.spans):
+            rows, edges = None, list(accumulate((span.rows for span in run), initial=0))
+            if len(run) > 1 and edges[-1]:
+                with suppress(FvError):  # reading them one by one will name the item at fault
+                    rows = run[0].item.read(0, edges[-1], counts)
+            for span, (start, stop) in zip(run, pairwise(edges), strict=True):
+                if rows and span.rows:
+                    yield [rows.take(slice(start, stop))]
+                else:
+                    yield (piece.read(counts) for piece in span.pieces())
+
     def batches(self) -> Iterator[Rows]:
         """Its rows, with short items joined."""
         waiting: list[Rows] = []
         count = 0
-        for piece in (piece for span in self.spans for piece in span.pieces()):
-            if count + piece.rows > piece_rows(piece.item.dims):
+        for piece in chain.from_iterable(self.read()):
+            length, dims = piece.values.shape
+            if count + length > piece_rows(dims):
                 yield Rows.join(waiting)
                 waiting, count = [], 0
-            waiting.append(piece.read())
-            count += piece.rows
+            waiting.append(piece)
+            count += length
         if waiting:
             yield Rows.join(waiting)
+
+
+def _neighbours(spans: list[Span]) -> list[list[Span]]:
+    """`spans` in runs: a span alone, or whole items that follow each other within one piece of an array."""
+    runs: list[list[Span]] = []
+    following, end = None, 0  # where the next item must start to join the run, and where it must end
+    for span in spans:
+        item = span.item
+        # Positions are scaled item by item.
+        joinable = span.picks is None and span.rows == item.rows and item.extent is None
+        array = id(item.fields), item.member
+        if joinable and following == (array, item.first) and item.first + item.rows <= end:
+            runs[-1].append(span)
+        else:
+            runs.append([span])
+            end = item.first + piece_rows(item.dims)
+        following = (array, item.first + item.rows) if joinable else None
+    return runs
 
 
 def whole(items: Sequence[Item]) -> list[Span]:

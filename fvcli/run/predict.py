@@ -83,11 +83,11 @@ class Likelihoods:
     def __call__(self, block: plan.Block) -> np.ndarray:
         mixture = self.model.mixture
         sums = np.zeros((len(block.spans), len(self.model.classes) or 1))
-        for place, span in enumerate(block.spans):
-            for piece in span.pieces():
-                rows = self.model.prepare(piece.read(counts=mixture.discrete), self.double)
+        for place, pieces in enumerate(block.read(counts=mixture.discrete)):
+            for piece in pieces:
+                rows = self.model.prepare(piece, self.double)
                 if self.model.classes:
-                    weights = np.ones(piece.rows) if rows.weights is None else rows.weights
+                    weights = np.ones(len(rows.values)) if rows.weights is None else rows.weights
                     sums[place] += weights @ mixture.log_densities(rows.values.astype(np.float64))
                 else:
                     sums[place] += self.scorer.moments([rows]).log_likelihood

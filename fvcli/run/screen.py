@@ -33,10 +33,10 @@ def drop_unreadable(catalog: Catalog, dims: int, machine: Machine, counts: bool 
 
 def _failures(counts: bool, block: plan.Block) -> dict[int, FvError]:
     failures = {}
-    for place, span in enumerate(block.spans):
+    for place, pieces in enumerate(block.read(counts)):
         try:
-            for piece in span.pieces():
-                piece.read(counts)
+            for _ in pieces:
+                pass
         except FvError as error:
             failures[place] = error
     return failures
