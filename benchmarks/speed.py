@@ -129,7 +129,7 @@ def overheads() -> None:
         f"{ratio:.2f}",
         1.5,
     )
-    job = f"fvcli fit-gmm sift64.h5 --init sift64.gmm.h5 --tol 0 --max-iter 20 --memory 3G -o {OUTPUT} -q"
+    job = f"fvcli fit-gmm sift64.h5 --init sift64.gmm.h5 --tol 0 --max-iter 12 --memory 3G -o {OUTPUT} -q"
     with Loopback(Path.cwd()) as cluster:
         cluster.add_worker()
         cluster.add_worker()
@@ -140,7 +140,7 @@ def overheads() -> None:
         short, long = (processor_seconds(f"{remote} {iterations}")[1] for iterations in (1, 11))
     local = median(theirs)
     row(
-        "20 iterations on 8M rows, two Dask workers",
+        "12 iterations on 8M rows, two Dask workers",
         ours,
         f"two threads: {local}",
         f"{ours.seconds / local.seconds:.2f}",

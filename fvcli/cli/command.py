@@ -56,14 +56,14 @@ POSITIVE, COUNT, FILE = Real(0, min_open=True), click.IntRange(1), click.Path(al
 def size(text: str) -> int:
     match = re.fullmatch(r"(\d+\.?\d*) ?([KMGT])(?:I?B)?|(\d{7,})", text.strip().upper())
     if not match:
-        raise ValueError(f"{text!r} is not a size such as 512M or 4G")
+        raise click.BadParameter(f"{text!r} is not a size such as 512M or 4G")
     return int(match[3]) if match[3] else int(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1))
 
 
 def shard(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"(\d+)/(\d{1,7})", text.strip())
     if not match or int(match[1]) >= int(match[2]):
-        raise ValueError(f"{text!r} is not I/N with I from 0 to N - 1")
+        raise click.BadParameter(f"{text!r} is not I/N with I from 0 to N - 1")
     return int(match[1]), int(match[2])
 
 

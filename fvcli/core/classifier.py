@@ -69,9 +69,10 @@ def _solver(tol: float) -> Any:
 
 
 def _solve(solver: Any, features: np.ndarray, targets: np.ndarray, c: float) -> Any:
+    penalty = {"alpha": 1 / c} if "alpha" in solver.get_params() else {"C": c}  # renamed in scikit-learn 1.10
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
-        return solver.set_params(C=c).fit(features, targets)
+        return solver.set_params(**penalty).fit(features, targets)
 
 
 def _cross_validate(
@@ -80,7 +81,7 @@ def _cross_validate(
     """The C with the least held-out log loss, and its accuracy."""
     from sklearn.model_selection import StratifiedKFold
 
-    folds = min(FOLDS, np.bincount(targets).min())
+    folds = min(FOLDS, int(np.bincount(targets).min()))
     if folds < 2:
         raise FvError("a class has only one item, too few to cross-validate", "Give -C, such as -C 100.")
     losses, hits = np.zeros((2, len(STRENGTHS)))
