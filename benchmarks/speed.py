@@ -50,13 +50,8 @@ def processor_seconds(arguments: str) -> list[float]:
 
 
 def encode() -> None:
-    has_avx2 = (
-        "avx2"
-        in timed(
-            f"{sys.executable} -c 'from fvcli.backends import _kernel as k; print(k.instruction_sets())'"
-        ).printed
-    )
-    variants = {"the same, AVX2 build": ("FVCLI_ISA=avx2 {}", 0)} if has_avx2 else {}
+    is_avx512 = "avx512" in timed("fvcli info").printed
+    variants = {"the same, AVX2 build": ("FVCLI_ISA=avx2 {}", 0)} if is_avx512 else {}
     variants |= {
         "the same, `--backend numpy`": ("{} --backend numpy", 8),
         "the same, one thread": ("{} --threads 1", 0),
