@@ -15,6 +15,7 @@ from sklearn.decomposition import PCA
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
 from speed import row, table
+from threadpoolctl import threadpool_limits
 from timing import timed
 
 from fvcli.core.classifier import fit_logistic, kernel_features
@@ -108,6 +109,7 @@ def against_peers(sift: str, names: np.ndarray, labels: np.ndarray) -> None:
 
 def each_step(sift: str, names: np.ndarray, labels: np.ndarray) -> None:
     """One mixture for each line, from the first split's training images; it never sees a label."""
+    threadpool_limits(1)  # as in fit-classifier: NumPy's and SciPy's BLAS threads fight over small products
     write_split(names, training_half(labels, 0))
     targets, results = np.unique(labels, return_inverse=True)[1], {}
     for title, (fitting, encoding) in STEPS.items():
