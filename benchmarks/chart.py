@@ -14,10 +14,9 @@ def draw(speedups: dict[str, tuple[float, float]], path: str) -> None:
         color="white",
     )
     aims = {title: aim for title, (_, aim) in speedups.items() if aim}
-    axes.scatter(list(aims.values()), list(aims), marker="|", s=220, color="black", label="aim")
+    axes.scatter(list(aims.values()), list(aims), marker="|", s=220, color="black")
     axes.invert_yaxis()
-    axes.set_xlabel("times as fast as the faster peer")
+    axes.set_xlabel("times as fast as the faster peer; a black mark is the aim")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="center right", frameon=False)
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None} if path.endswith(".svg") else None)
