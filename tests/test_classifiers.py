@@ -48,6 +48,17 @@ def test_many_classes_match_scikit_learn(vectors):
     assert_allclose(rows[:, 2:].astype(float), theirs.predict_proba(stored["vectors"][54:]), atol=1e-5)
 
 
+def test_columns_of_very_different_scales_reach_the_optimum():
+    random, y = np.random.default_rng(0), np.arange(300) % 4
+    x = (random.normal(size=(300, 40)) + 0.3 * random.normal(size=(4, 40))[y]) * np.logspace(0, 3, 40)
+    np.save("x.npy", x)
+    np.savetxt("y.txt", y, "%d")
+    run("fit-classifier x.npy --labels y.txt -C 1")
+    newton = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+    _, rows, _ = predict("x.npy -m x.classifier.h5")
+    assert_allclose(rows[:, 2:].astype(float), newton.predict_proba(x), atol=1e-3)
+
+
 def test_cross_validation_follows_the_units_and_the_noise():
     random, y = np.random.default_rng(0), np.arange(80) % 2
     np.savetxt("y.txt", y, "%d")

@@ -54,7 +54,8 @@ def fit_logistic(
     if c is None:
         strength, report["cross_validated_accuracy"] = _cross_validate(features, targets, seed, advance)
         c = strength / spread**2
-    fitted = _solve(_solver(tol=1e-10), features, targets, c * spread**2)
+    # L-BFGS is quick enough to rank values of C, but stalls short of the optimum on columns of unlike scales.
+    fitted = _solve(_solver("newton-cg", tol=1e-10), features, targets, c * spread**2)
     advance(1)
     coefficients, intercepts = fitted.coef_ / spread, fitted.intercept_
     if len(coefficients) == 1:
@@ -62,16 +63,17 @@ def fit_logistic(
     return coefficients, intercepts - coefficients @ centre, {"c": c, **report}
 
 
-def _solver(tol: float) -> Any:
+def _solver(method: str, tol: float) -> Any:
     from sklearn.linear_model import LogisticRegression
 
-    return LogisticRegression(tol=tol, max_iter=2000, warm_start=True)
+    return LogisticRegression(solver=method, tol=tol, max_iter=2000, warm_start=True)
 
 
 def _solve(solver: Any, features: np.ndarray, targets: np.ndarray, c: float) -> Any:
     penalty = {"alpha": 1 / c} if "alpha" in solver.get_params() else {"C": c}  # renamed in scikit-learn 1.10
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The number of unique classes")
+        warnings.filterwarnings("ignore", "lbfgs failed to converge")  # it only ranks values of C
         return solver.set_params(**penalty).fit(features, targets)
 
 
@@ -86,7 +88,7 @@ def _cross_validate(
         raise FvError("a class has only one item, too few to cross-validate", "Give -C, such as -C 100.")
     losses, hits = np.zeros((2, len(STRENGTHS)))
     for train, test in StratifiedKFold(folds, shuffle=True, random_state=seed).split(features, targets):
-        solver, known = _solver(tol=1e-6), features[train]
+        solver, known = _solver("lbfgs", tol=1e-6), features[train]
         for i, strength in enumerate(STRENGTHS):
             chances = _solve(solver, known, targets[train], strength).predict_proba(features[test])
             losses[i] -= np.log(chances[np.arange(len(test)), targets[test]] + 1e-300).sum()
