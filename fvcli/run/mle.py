@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -46,8 +47,9 @@ class Count:
         """Rows by class, about a piece's worth at a time, however short the items are."""
         waiting: dict[str, list[Rows]] = {}
         pieces, count = [piece for span in block.spans for piece in span.pieces()], 0
-        for piece in pieces:
-            rows, item = piece.read(counts=self.options.family == "poisson"), piece.item
+        read = chain.from_iterable(block.read(counts=self.options.family == "poisson"))
+        for piece, rows in zip(pieces, read, strict=True):
+            item = piece.item
             if item.fields.classes:
                 codes = item.row_classes(piece.start, piece.stop)
                 order = np.argsort(codes, kind="stable")
