@@ -51,14 +51,11 @@ class Recipe:
     def improved_run(self) -> slice | None:
         """The run of the score whose signed square root, at unit length, is the vector; if there is one."""
         options = self.options
-        usual = (options.information, options.power, options.norm, options.cells) == (
-            "closed-form",
-            0.5,
-            "l2",
-            1,
-        )
+        if options.information != "closed-form" or options.power != 0.5 or options.norm != "l2":
+            return None
         run = slice(self._parts[0].start, self._parts[-1].stop)
-        return run if usual and self._signs is None and run.stop - run.start == self.length else None
+        unbroken = options.cells == 1 and run.stop - run.start == self.length
+        return run if unbroken and self._signs is None else None
 
     @property
     def cell_length(self) -> int:
