@@ -18,6 +18,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def outside_make(monkeypatch):
+    """Or the flags of `make -s test` would reach the Makefiles under test."""
+    monkeypatch.delenv("MAKEFLAGS", raising=False)
+
+
 @pytest.fixture(scope="session")
 def sift():
     with h5py.File(SAMPLE) as file:
