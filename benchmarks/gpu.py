@@ -12,8 +12,9 @@ from timing import OUTPUT, timed
 from fvcli.backends import choose_backend
 from fvcli.backends.cuda import DEVICE
 from fvcli.backends.expansion import Expansion
+from fvcli.containers.files import Files
 from fvcli.core.moments import Rows
-from fvcli.io.models import load_model
+from fvcli.kinds.model import load_model
 
 BLOCK_ROWS = 1 << 19
 
@@ -41,7 +42,7 @@ def plain_pytorch(blocks: list[Rows], expansion: Expansion) -> torch.Tensor:
 
 def main(folder: str) -> None:
     os.chdir(folder)
-    backend, mixture = choose_backend("cuda"), load_model("sift64.gmm.h5").mixture
+    backend, mixture = choose_backend("cuda"), load_model(Files(), "sift64.gmm.h5").mixture
     with h5py.File("sift64.h5") as file:
         count = len(file["descriptors"])
         started = time.perf_counter()

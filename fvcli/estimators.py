@@ -16,23 +16,25 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from fvcli.backends import choose_backend
+from fvcli.containers.files import Files
+from fvcli.containers.formats import close_all
 from fvcli.core.em import Maximiser
+from fvcli.core.fit_options import FitOptions
 from fvcli.core.floor import Survey
 from fvcli.core.gaussian import GAUSSIANS, Diagonal, Full
 from fvcli.core.model import Model, criteria
 from fvcli.core.moments import Moments, Rows
-from fvcli.core.options import FitOptions, vector_options
+from fvcli.core.options import vector_options
+from fvcli.engine import plan
+from fvcli.engine.executor import Machine
+from fvcli.engine.limits import default_threads
 from fvcli.errors import FvError
-from fvcli.io.catalog import Catalog
-from fvcli.io.containers import close_all
-from fvcli.io.items import Item
-from fvcli.io.models import load_model, save_model
-from fvcli.io.publish import Output
-from fvcli.run import plan
-from fvcli.run.encoder import Encoder
-from fvcli.run.executor import Machine
-from fvcli.run.fit import Fit
-from fvcli.run.limits import default_threads
+from fvcli.inputs.catalog import Catalog
+from fvcli.inputs.items import Item
+from fvcli.kinds.model import load_model, save_model
+from fvcli.output.publish import Output
+from fvcli.passes.fit import Fit
+from fvcli.passes.vectorize import Encoder
 
 RandomState = int | np.random.RandomState | None
 
@@ -124,7 +126,7 @@ class FisherVectorEncoder(TransformerMixin, BaseEstimator):
     @classmethod
     def load(cls, path: str | os.PathLike[str], **parameters: Any) -> FisherVectorEncoder:
         """An encoder for any model that `fvcli encode -m` takes; `parameters` are the vector options."""
-        model = load_model(os.fspath(path))
+        model = load_model(Files(), os.fspath(path))
         close_all()  # so that the caller can open the file too
         settled = model.settled_options()
         encoder = cls(

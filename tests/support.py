@@ -14,14 +14,16 @@ import numpy as np
 import pytest
 
 from fvcli.backends import choose_backend
+from fvcli.containers.files import Files
+from fvcli.core.fit_options import FitOptions
 from fvcli.core.model import Model
-from fvcli.core.options import FitOptions, vector_options
-from fvcli.io.catalog import Catalog
-from fvcli.io.inputs import InputOptions, open_catalog
-from fvcli.io.items import Item
-from fvcli.run.encoder import Encoder
-from fvcli.run.executor import Machine
-from fvcli.run.fit import Fit
+from fvcli.core.options import vector_options
+from fvcli.engine.executor import Machine
+from fvcli.inputs.catalog import Catalog
+from fvcli.inputs.items import Item
+from fvcli.inputs.opening import InputOptions, open_catalog
+from fvcli.passes.fit import Fit
+from fvcli.passes.vectorize import Encoder
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "sample_data" / "descriptors.h5"
@@ -94,7 +96,7 @@ def catalog_of(items, weights=None):
 
 def read(*inputs, **options):
     """The items of files, as {name: rows}."""
-    catalog = open_catalog([str(path) for path in inputs], InputOptions(**options))
+    catalog = open_catalog(Files(), [str(path) for path in inputs], InputOptions(**options))
     catalog.require(None)
     return {
         item.name: item.read(0, item.rows).values if item.rows else np.empty((0, 0)) for item in catalog.items

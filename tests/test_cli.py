@@ -12,7 +12,7 @@ from support import SAMPLE, command, fails, load, report, run, shell
 
 from fvcli import progress
 from fvcli.cli.main import COMMANDS
-from fvcli.run import limits
+from fvcli.engine import limits
 
 
 def imported(*arguments):

@@ -8,9 +8,10 @@ import scipy.io
 from fixtures import save_vecs
 from support import read
 
+from fvcli.containers.files import Files
+from fvcli.containers.formats import close_all
 from fvcli.errors import FvError
-from fvcli.io.containers import close_all
-from fvcli.io.models import load_model
+from fvcli.kinds.model import load_model
 
 ROWS = np.random.default_rng(0).integers(1, 99, (6, 3)).astype("f4")
 CELLS = np.array([ROWS.T, ROWS[:2].T, "text"], object)
@@ -28,7 +29,7 @@ def labelled(path):
 
 
 def modelled(path):
-    return load_model(path).mixture.arrays()
+    return load_model(Files(), path).mixture.arrays()
 
 
 CASES = {

@@ -17,7 +17,23 @@ from skimage import data
 from support import ROOT, SAMPLE, load, shell
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = {"cli": 5, "estimators": 4, "run": 3, "backends": 2, "io": 2, "core": 1, "errors": 0, "progress": 0}
+LAYERS = [
+    "errors",
+    "progress",
+    "core",
+    "output",
+    "containers",
+    "inputs",
+    "kinds",
+    "backends",
+    "extractors",
+    "plots",
+    "engine",
+    "passes",
+    "commands",
+    "estimators",
+    "cli",
+]
 
 
 def examples(page, language):
@@ -54,7 +70,7 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text())):
             if own in LAYERS and isinstance(node, ast.ImportFrom) and node.module.startswith("fvcli."):
                 other = node.module.split(".")[1]
-                assert other == own or LAYERS[other] < LAYERS[own], f"{path} imports {node.module}"
+                assert LAYERS.index(other) <= LAYERS.index(own), f"{path} imports {node.module}"
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,12 @@ from fixtures import save_matlab73, save_vecs
 from numpy.testing import assert_array_equal
 from support import encode, load, read, report, run, save_hdf5, save_packed, shell
 
+from fvcli.containers.files import Files
+from fvcli.containers.formats import open_container
+from fvcli.engine import plan
 from fvcli.errors import FvError
-from fvcli.io.containers import open_container
-from fvcli.io.inputs import InputOptions, open_catalog
-from fvcli.io.models import load_model
-from fvcli.io.source import find
-from fvcli.run import plan
+from fvcli.inputs.opening import InputOptions, open_catalog
+from fvcli.kinds.model import load_model
 
 RANDOM = np.random.default_rng(0)
 A, B, SQUARE = (RANDOM.integers(100, size=(rows, 8)).astype("f4") for rows in (5, 20, 8))
@@ -127,7 +127,7 @@ def test_a_vlfeat_mixture(save):
         "gmm.mat",
         {"means": means.T, "covariances": variances.T, "priors": np.float32([[0.2], [0.3], [0.501]])},
     )
-    mixture = load_model("gmm.mat").mixture
+    mixture = load_model(Files(), "gmm.mat").mixture
     assert_array_equal(mixture.means, means)
     assert_array_equal(mixture.variances, variances)
     assert mixture.weights.sum() == pytest.approx(1, abs=1e-15)
@@ -152,7 +152,7 @@ def test_librosa():
 def test_any_part_of_a_feature_map(layout, order):
     maps = RANDOM.normal(size=(2, 70, 9, 11))
     np.save("x.npy", np.asarray(maps.transpose(["BHWD".index(axis) for axis in layout]), order=order))
-    item = open_catalog(["x.npy"], InputOptions(layout=layout)).items[1]
+    item = open_catalog(Files(), ["x.npy"], InputOptions(layout=layout)).items[1]
     for start, stop in [(0, 630), (4, 5), (7, 600)]:
         assert_array_equal(item.read(start, stop).values, maps[1].reshape(-1, 11)[start:stop])
 
@@ -234,7 +234,7 @@ def test_lists_selections_and_names():
     with pytest.raises(FvError, match="selects no item"):
         read(".", select=("z*",))
     with pytest.raises(FvError, match="--names path"):
-        open_catalog(["@inputs"], InputOptions()).require_unique_names()
+        open_catalog(Files(), ["@inputs"], InputOptions()).require_unique_names()
 
 
 def test_arrays_joined_on_a_pipe(mixture, model, sift):
@@ -273,7 +273,7 @@ def test_items_read_together_are_those_read_alone(options):
     random = np.random.default_rng(0)
     items = [random.normal(size=(rows, 3)) for rows in random.choice([0, 1, 2, 300, 3000, 9000], 40)]
     save_packed("x.h5", items, mass=random.random(sum(map(len, items))))
-    spans = plan.whole(open_catalog(["x.h5"], InputOptions(**options)).items)
+    spans = plan.whole(open_catalog(Files(), ["x.h5"], InputOptions(**options)).items)
     for span, pieces in zip(spans, plan.Block(0, spans).read(), strict=True):
         for found, piece in zip(pieces, span.pieces(), strict=True):
             np.testing.assert_equal(found, piece.read())
@@ -282,6 +282,6 @@ def test_items_read_together_are_those_read_alone(options):
 def test_a_large_groups_names_stay_in_the_cache():
     """Otherwise HDF5 reads them all again for each one."""
     save_hdf5("x.h5", {f"{i:05000}": B for i in range(600)})
-    container = open_container(find("x.h5"))
+    container = open_container(Files().find("x.h5"))
     assert len(container.arrays()) == 600
     assert container.file.id.get_mdc_size()[0] > 600 * 5000

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import read, save_hdf5
 
+from fvcli.containers.files import Files
 from fvcli.errors import FvError
-from fvcli.io.inputs import InputOptions, open_catalog
+from fvcli.inputs.opening import InputOptions, open_catalog
 
 TABLES = {
     "plain": "1.5,2\n3,-4\n5,6e1\n",
@@ -79,7 +80,7 @@ def labels(text, input="x.h5"):
     save_hdf5("x.h5", {name: np.ones((2, 2)) for name in ("im1", "im 2", "im10")})
     np.save("x.npy", np.ones((3, 2, 2)))
     Path("labels").write_bytes(text.encode())
-    catalog = open_catalog([input], InputOptions(labels="labels"))
+    catalog = open_catalog(Files(), [input], InputOptions(labels="labels"))
     return dict(zip(catalog.names, catalog.labels, strict=True))
 
 

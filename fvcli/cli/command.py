@@ -13,6 +13,8 @@ import click
 
 from fvcli.errors import UsageError
 
+Given = dict[str, Any]  # the options of a group that were given
+
 
 class Group(NamedTuple):
     """Options under one title. With an `argument`, the command gets their values as one dict of that name."""
@@ -128,3 +130,10 @@ def argument(name: str, metavar: str) -> click.Argument:
     return click.Argument(
         [name], type=FILE, metavar=metavar, nargs=-1 if many else 1, required=metavar[0] != "["
     )
+
+
+def require_unused(reason: str, given: Given, *allowed: str) -> None:
+    """An option that would be ignored is an error."""
+    for name, value in given.items():
+        if value and name not in allowed:
+            raise UsageError(f"--{name.replace('_', '-')} {reason}")

@@ -1,8 +1,7 @@
 import click
 
-from fvcli.cli.command import Group, argument, command, option
-from fvcli.cli.output import output_for, output_group
-from fvcli.cli.shared import Given
+from fvcli.cli.command import Given, Group, argument, command, option
+from fvcli.cli.options.output import job_for, output_group
 
 SAMPLING = [
     option(
@@ -31,10 +30,7 @@ def divergence(first: str, second: str, samples: int, seed: int, writing: Given)
     Example:
       fvcli divergence descriptors.gmm.h5 adapted.h5
     """
-    from fvcli.io.models import load_model
-    from fvcli.io.records import write_json
-    from fvcli.run import divergence as run
+    from fvcli.commands.divergence import divergence
 
-    output, models = output_for(writing, "report"), (load_model(first), load_model(second))
-    output.check()
-    write_json(output, run.divergence(*models, samples, seed))
+    with job_for("report", writing, {}) as job:
+        divergence(job, first, second, samples, seed)

@@ -1,18 +1,8 @@
-from fvcli.cli.command import Group, argument, command
-from fvcli.cli.output import announce_path, output_for, output_group
-from fvcli.cli.shared import (
-    INPUT,
-    MACHINE,
-    RESUME,
-    SHARD,
-    VECTOR,
-    Given,
-    catalog_for,
-    encoder_for,
-    machine_for,
-    model_option,
-)
-from fvcli.errors import UsageError
+from fvcli.cli.command import Given, Group, argument, command
+from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import RESUME, SHARD, job_for, output_group
+from fvcli.cli.options.vector import VECTOR, model_option, recipe_options
 
 
 @command(
@@ -33,22 +23,7 @@ def encode(
     Example:
       fvcli encode descriptors.h5 -m descriptors.gmm.h5 --preset vlfeat -o vectors.npy
     """
-    from fvcli.io.checkpoint import Checkpoint
-    from fvcli.io.shards import Shard
-    from fvcli.run import encode as run
+    from fvcli.commands.encode import encode
 
-    output, machine = output_for(writing, "vectors", inputs), machine_for(running)
-    if reading.get("on_error") == "skip" and output.format not in ("h5", "npz", "mat", "hloc"):
-        cause = f"--on-error skip must record what it skips, and {output.format} has no room for that"
-        raise UsageError(cause, "Write HDF5, npz or mat.")
-    encoder = encoder_for(model, vector, reading, machine)
-    catalog = catalog_for(inputs, reading)
-    output.check()
-    encoder.check(catalog)
-    shard = Shard(*writing["shard"]) if "shard" in writing else None
-    settings = encoder.recipe.model.fingerprint, encoder.options, reading, shard, machine.backend
-    checkpoint = Checkpoint.of(output, catalog, *settings) if writing["resume"] else None
-    run.encode(catalog, encoder, machine, output, shard, checkpoint)
-    if checkpoint:
-        checkpoint.finish()
-    announce_path(writing, output)
+    with job_for("vectors", writing, running, inputs) as job:
+        encode(job, inputs, model, recipe_options(vector), input_options(reading), vector["reference"])

@@ -1,8 +1,9 @@
 import click
 
-from fvcli.cli.command import POSITIVE, Group, argument, command, option
-from fvcli.cli.output import announce_path, output_for, output_group
-from fvcli.cli.shared import INPUT, MACHINE, Given, machine_for
+from fvcli.cli.command import POSITIVE, Given, Group, argument, command, option
+from fvcli.cli.options.input import INPUT, NAMING, input_options
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import job_for, output_group
 
 CLASSIFIER = [
     option("-C c", "Inverse regularisation.  [default: by cross-validation]", metavar="C", type=POSITIVE),
@@ -13,7 +14,7 @@ CLASSIFIER = [
 @command(
     argument("vectors", "VECTORS"),
     Group("Classifier", CLASSIFIER),
-    INPUT.only("select", "labels"),
+    INPUT.only(*NAMING),
     output_group("classifier"),
     MACHINE.only("threads", "memory"),
 )
@@ -25,12 +26,7 @@ def fit_classifier(
     Example:
       fvcli fit-classifier descriptors.fv.h5 --select 'train/*'
     """
-    from fvcli.io.models import save_classifier
-    from fvcli.io.vectors import open_vectors
-    from fvcli.run import classify
+    from fvcli.commands.fit_classifier import fit_classifier
 
-    output = output_for(writing, "classifier", (vectors,))
-    chosen = open_vectors(vectors).choose(reading["select"], reading.get("labels"))
-    output.check()
-    save_classifier(output, classify.fit_classifier(chosen, c, seed, machine_for(running)))
-    announce_path(writing, output)
+    with job_for("classifier", writing, running, (vectors,)) as job:
+        fit_classifier(job, vectors, input_options(reading), c, seed)

@@ -1,9 +1,22 @@
 import click
 
-from fvcli.cli.command import COUNT, FILE, POSITIVE, Group, Real, argument, choice, command, flag, option
-from fvcli.cli.output import announce_path, output_for, output_group
-from fvcli.cli.shared import INPUT, MACHINE, RESUME, SHARD, Given, catalog_for, machine_for, require_whole_run
-from fvcli.core.options import COVARIANCES, FitOptions
+from fvcli.cli.command import (
+    COUNT,
+    FILE,
+    POSITIVE,
+    Given,
+    Group,
+    Real,
+    argument,
+    choice,
+    command,
+    flag,
+    option,
+)
+from fvcli.cli.options.input import INPUT, input_options, require_whole_run
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import RESUME, SHARD, job_for, output_group
+from fvcli.core.fit_options import COVARIANCES, FitOptions
 
 MODEL = [
     option("-k --components", "The number of components.  [default: 64]", metavar="K", type=COUNT),
@@ -47,27 +60,9 @@ def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Gi
     Example:
       fvcli fit-gmm descriptors.h5 -k 256 --root --pca 80 --sample 256000
     """
-    from fvcli.io.checkpoint import Checkpoint
-    from fvcli.io.models import load_model, save_model
-    from fvcli.io.shards import Shard
-    from fvcli.run.fit import Fit
-    from fvcli.run.iteration import announce
+    from fvcli.commands.fit_gmm import fit_gmm
 
     require_whole_run(reading, writing)
-    output, machine = output_for(writing, "mixture", inputs), machine_for(running)
-    start = fitting.pop("init", None)
-    options, init = FitOptions(**fitting), load_model(start) if start else None
-    catalog = catalog_for(inputs, reading, row_labels=True)
-    output.check()
-    fit = Fit.of(catalog, options, init, machine)
-    if "shard" in writing:
-        fit.write_step(Shard(*writing["shard"]), output)
-        return
-    settings = options, reading, init and init.fingerprint, machine.backend
-    checkpoint = Checkpoint.of(output, catalog, *settings) if writing["resume"] else None
-    model = fit.run(checkpoint)
-    save_model(checkpoint.output if checkpoint else output, model)
-    if checkpoint:
-        checkpoint.finish()
-    announce(model)
-    announce_path(writing, output)
+    init = fitting.pop("init", None)
+    with job_for("mixture", writing, running, inputs) as job:
+        fit_gmm(job, inputs, FitOptions(**fitting), input_options(reading), init)

@@ -3,8 +3,9 @@ from typing import Any
 
 import click
 
-from fvcli.cli.command import Group, argument, command, flag
-from fvcli.cli.shared import INPUT, MACHINE, Given, machine_for
+from fvcli.cli.command import Given, Group, argument, command, flag
+from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.machine import MACHINE, machine_for
 from fvcli.errors import listing
 
 
@@ -22,10 +23,10 @@ def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) 
     Example:
       fvcli info descriptors.h5 descriptors.gmm.h5
     """
-    from fvcli.io.inputs import InputOptions
-    from fvcli.run.info import about, about_machine
+    from fvcli.commands.info import about, about_machine
+    from fvcli.containers.files import Files
 
-    reports = [about(file, InputOptions(**reading)) for file in files] or [
+    reports = [about(Files(), file, input_options(reading)) for file in files] or [
         about_machine(machine_for(running))
     ]
     if as_json:

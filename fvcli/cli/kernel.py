@@ -1,19 +1,8 @@
-from contextlib import ExitStack
-
-from fvcli.cli.command import COUNT, Group, argument, command, option
-from fvcli.cli.output import announce_path, output_for, output_group
-from fvcli.cli.shared import (
-    INPUT,
-    MACHINE,
-    SHARD,
-    VECTOR,
-    Given,
-    catalog_for,
-    encoder_for,
-    machine_for,
-    model_option,
-    require_unused,
-)
+from fvcli.cli.command import COUNT, Given, Group, argument, command, option, require_unused
+from fvcli.cli.options.input import INPUT, NAMING, input_options
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import SHARD, job_for, output_group
+from fvcli.cli.options.vector import VECTOR, model_option, recipe_options
 
 KERNEL = [
     model_option("Take descriptors, and encode them first.", required=False),
@@ -55,30 +44,20 @@ def kernel(
     Example:
       fvcli kernel descriptors.fv.h5 --select 'test/*' --select-columns 'train/*' -o test.libsvm
     """
-    from fvcli.io.shards import Shard
-    from fvcli.io.vectors import open_vectors
-    from fvcli.run.kernel import encoded, write_kernel
-    from fvcli.run.tiles import Product
+    from fvcli.commands.kernel import kernel
 
-    output = output_for(writing, "neighbours" if top else "kernel", tuple(filter(None, (rows, columns_from))))
-    machine, sides = machine_for(running), [(rows, reading["select"])]
-    if columns_from or select_columns:
-        sides.append((columns_from or rows, select_columns))
-    with ExitStack() as stack:
-        if model:
-            encoder = encoder_for(model, vector, reading, machine)
-            catalogs = [catalog_for((path,), {**reading, "select": select}) for path, select in sides]
-            output.check()
-            for catalog in catalogs:
-                encoder.check(catalog)
-            vectors = [
-                stack.enter_context(encoded(catalog, encoder, machine, output)) for catalog in catalogs
-            ]
-            machine = machine.local  # no worker can see these vectors
-        else:
-            require_unused("needs descriptors and -m MODEL", vector | reading, "select", "labels")
-            vectors = [open_vectors(path).choose(select, reading.get("labels")) for path, select in sides]
-            output.check()
-        product = Product(vectors[0], vectors[1] if len(vectors) > 1 else None, machine)
-        write_kernel(product, output, top, Shard(*writing["shard"]) if "shard" in writing else None)
-    announce_path(writing, output)
+    if not model:
+        require_unused("needs descriptors and -m MODEL", vector | reading, *NAMING)
+    inputs = tuple(filter(None, (rows, columns_from)))
+    with job_for("neighbours" if top else "kernel", writing, running, inputs) as job:
+        kernel(
+            job,
+            rows,
+            columns_from,
+            input_options(reading),
+            select_columns=select_columns,
+            top=top,
+            model=model,
+            options=recipe_options(vector),
+            reference=vector["reference"],
+        )

@@ -71,7 +71,7 @@ class _Prefixed(logging.Formatter):
 
 def _die(number: int, _frame: object = None) -> NoReturn:
     """Remove unfinished files, then end by the signal itself, which is what make and shells look for."""
-    for path in list(getattr(sys.modules.get("fvcli.io.publish"), "unfinished", ())):
+    for path in list(getattr(sys.modules.get("fvcli.output.publish"), "unfinished", ())):
         with contextlib.suppress(OSError):
             os.unlink(path)
     signal.signal(number, signal.SIG_DFL)

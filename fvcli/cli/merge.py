@@ -1,6 +1,6 @@
-from fvcli.cli.command import argument, command
-from fvcli.cli.output import output_for, output_group
-from fvcli.cli.shared import MACHINE, Given, machine_for
+from fvcli.cli.command import Given, argument, command
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import job_for, output_group
 
 
 @command(
@@ -17,12 +17,10 @@ def merge(shards: tuple[str, ...], writing: Given, running: Given) -> None:
     Example:
       fvcli merge part-*.h5 -o vectors.h5
     """
-    from fvcli.io.arguments import expand
-    from fvcli.io.shards import complete_set
-    from fvcli.io.source import find
-    from fvcli.run import merge as run
+    from fvcli.commands.merge import merge, open_shards, result_kind
+    from fvcli.containers.files import Files
 
-    sources = complete_set([find(entry.path) for entry in expand(shards)])
-    output = output_for(writing, run.result_kind(sources))
-    output.check()
-    run.merge(sources, output, machine_for(running).memory)
+    files = Files()
+    sources = open_shards(files, shards)
+    with job_for(result_kind(sources), writing, running, files=files) as job:
+        merge(job, sources)

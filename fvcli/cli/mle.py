@@ -1,20 +1,29 @@
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 import click
 
-from fvcli.cli.command import POSITIVE, Group, Real, argument, choice, command, flag, option
-from fvcli.cli.output import output_for, output_group
-from fvcli.cli.shared import (
-    INPUT,
-    MACHINE,
-    SHARD,
+from fvcli.cli.command import (
+    POSITIVE,
     Given,
-    catalog_for,
-    machine_for,
+    Group,
+    Real,
+    argument,
+    choice,
+    command,
+    flag,
+    option,
     require_unused,
-    require_whole_run,
 )
-from fvcli.core.options import MleOptions
+from fvcli.cli.options.input import INPUT, input_options, require_whole_run
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import SHARD, job_for, output_group
+from fvcli.core.fit_options import MleOptions
+
+if TYPE_CHECKING:
+    from fvcli.engine.job import Job
 
 ESTIMATE = [
     option("--family", "[default: gaussian]", type=choice("gaussian", "poisson")),
@@ -61,8 +70,7 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
     Example:
       fvcli mle iris.csv --label-column Species --covariance shared
     """
-    from fvcli.io.shards import Shard
-    from fvcli.run import mle as run
+    from fvcli.commands.mle import mle
 
     require_whole_run(reading, writing)
     per_item = estimating.pop("per_item")
@@ -71,26 +79,17 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
             "and --per-item both name the classes",
             {key: reading.get(key) for key in ("labels", "label_column")},
         )
-    for name in {"known_covariance", "prior_mean", "prior_covariance"} & set(estimating):
-        estimating[name] = _values(estimating[name])
-    options, output = MleOptions(**estimating), output_for(writing, "estimate")
-    catalog = catalog_for(inputs, reading, row_labels=True)
-    output.check()
-    run.mle(
-        catalog,
-        options,
-        per_item,
-        machine_for(running),
-        output,
-        Shard(*writing["shard"]) if "shard" in writing else None,
-    )
+    with job_for("estimate", writing, running) as job:
+        for name in {"known_covariance", "prior_mean", "prior_covariance"} & set(estimating):
+            estimating[name] = _values(job, estimating[name])
+        mle(job, inputs, MleOptions(**estimating), input_options(reading), per_item)
 
 
-def _values(text: str) -> tuple[float, ...]:
+def _values(job: Job, text: str) -> tuple[float, ...]:
     try:
         values = tuple(map(float, text.replace(";", ",").split(",")))
     except ValueError:
-        item = catalog_for((text,), {}).items[0]
+        item = job.catalog([text], input_options({})).items[0]
         return tuple(item.read(0, item.rows).values.astype(float).ravel().tolist())
     if not all(map(math.isfinite, values)):
         raise click.BadParameter(f"{text} is not finite")

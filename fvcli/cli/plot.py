@@ -1,8 +1,8 @@
 from importlib.util import find_spec
 
-from fvcli.cli.command import FILE, Group, argument, command, option
-from fvcli.cli.output import output_for, output_group
-from fvcli.cli.shared import INPUT, Given, catalog_for
+from fvcli.cli.command import FILE, Given, Group, argument, command, option
+from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.output import job_for, output_group
 from fvcli.errors import FvError
 
 DATA = option("--data", "Descriptors to draw under a model.", metavar="INPUT", multiple=True, type=FILE)
@@ -24,14 +24,7 @@ def plot(file: str, data: tuple[str, ...], reading: Given, writing: Given) -> No
     """
     if not find_spec("matplotlib"):
         raise FvError("plot needs matplotlib", "Install fvcli with its `plot` extra.")
-    from fvcli.run import plot as run
+    from fvcli.commands.plot import plot
 
-    output = output_for(writing, "picture")
-    figure = run.draw(
-        file,
-        catalog_for(data, reading, row_labels=True) if data else None,
-        reading["select"],
-        reading.get("labels"),
-    )
-    output.check()
-    run.save(figure, output)
+    with job_for("picture", writing, {}) as job:
+        plot(job, file, data, input_options(reading))

@@ -1,6 +1,8 @@
-from fvcli.cli.command import Group, argument, command
-from fvcli.cli.output import output_for, output_group
-from fvcli.cli.shared import INPUT, MACHINE, Given, catalog_for, machine_for, model_option, require_unused
+from fvcli.cli.command import Given, Group, argument, command
+from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import job_for, output_group
+from fvcli.cli.options.vector import model_option
 
 
 @command(
@@ -20,18 +22,7 @@ def predict(inputs: tuple[str, ...], model: str, reading: Given, writing: Given,
     Example:
       fvcli predict descriptors.fv.h5 --select 'test/*' -m descriptors.classifier.h5 -o test.csv
     """
-    from fvcli.core.classifier import Classifier
-    from fvcli.io.models import load_predictor
-    from fvcli.io.vectors import open_vectors
-    from fvcli.run.predict import classify_vectors, score_items
+    from fvcli.commands.predict import predict
 
-    output, predictor = output_for(writing, "table"), load_predictor(model)
-    if isinstance(predictor, Classifier):
-        require_unused("is for descriptors, and a classifier takes vectors", reading, "select", "labels")
-        vectors = [open_vectors(path).choose(reading["select"], reading.get("labels")) for path in inputs]
-        output.check()
-        classify_vectors(vectors, predictor, model, output)
-    else:
-        catalog = catalog_for(inputs, reading)
-        output.check()
-        score_items(catalog, predictor, machine_for(running), output)
+    with job_for("table", writing, running) as job:
+        predict(job, inputs, model, input_options(reading))

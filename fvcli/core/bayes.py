@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from fvcli.core.classes import Tally, as_matrix
+from fvcli.core.fit_options import MleOptions
 from fvcli.core.gaussian import GAUSSIANS
 from fvcli.core.mixture import Mixture
 from fvcli.core.moments import total
-from fvcli.core.options import MleOptions
 from fvcli.core.poisson import Poisson
+from fvcli.core.tallies import Tally, as_matrix
 from fvcli.errors import FvError
 
 

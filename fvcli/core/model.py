@@ -22,6 +22,8 @@ class Model:
     history: tuple[float, ...] = ()  # the mean log-likelihood of a row, by iteration
     report: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
+    origin: dict[str, Any] = field(default_factory=dict)  # what made the training descriptors, if known
+    columns: tuple[str, ...] = ()  # the names of the training table's columns, if it had any
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,0 +1,33 @@
+"""What a job runs on."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fvcli.cli.command import COUNT, Given, Group, choice, option, size
+from fvcli.core import options as choices
+
+if TYPE_CHECKING:
+    from fvcli.engine.executor import Machine
+
+MACHINE = Group(
+    "Machine",
+    [
+        option("--threads", "[default: the cores that the job may use]", metavar="N", type=COUNT),
+        option("--memory", "[default: 512M, or less if the job has less]", metavar="SIZE", type=size),
+        option("--backend", "auto: native if it was built, else numpy.", type=choice(*choices.BACKENDS)),
+        option("--precision", "auto: float32 where that is enough.", type=choice(*choices.PRECISIONS)),
+        option("--scheduler", "Run on Dask: an address or a scheduler file.", metavar="ADDRESS"),
+    ],
+    "running",
+)
+
+
+def machine_for(running: Given) -> Machine:
+    from fvcli.backends import choose_backend
+    from fvcli.engine.executor import Machine
+
+    rest = {name: value for name, value in running.items() if name not in ("backend", "precision")}
+    return Machine(
+        backend=choose_backend(running.get("backend", "auto"), running.get("precision", "auto")), **rest
+    )

@@ -1,0 +1,1 @@
+"""Each command's work as one function, which takes a Job."""

@@ -1,0 +1,41 @@
+"""Opening what an earlier command wrote."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+
+from fvcli.containers.arrays import Container
+from fvcli.containers.formats import read
+from fvcli.containers.source import DAMAGED
+from fvcli.errors import FvError
+
+
+def require_whole(container: Container) -> None:
+    """Only merge and info may take a shard."""
+    attrs = container.attributes
+    if "shard_index" in attrs:
+        cause = f"it is only shard {attrs['shard_index']}/{attrs['shard_count']} of a result"
+        raise FvError(cause, "Join all the shards with `fvcli merge`.")
+
+
+def kind_of(container: Container) -> str | None:
+    return container.attributes.get("fvcli_kind")
+
+
+def recorded(container: Container, name: str) -> dict[str, Any]:
+    """An attribute that holds JSON."""
+    return json.loads(container.attributes.get(name, "{}"))
+
+
+def numbers(container: Container, key: str) -> np.ndarray:
+    """A dataset that must be there, and finite, in float64."""
+    stored = container.array(key)
+    if stored is None:
+        raise FvError(f"it has no `{key}`", DAMAGED)
+    values = np.array(read(stored), np.float64, order="C")
+    if not np.isfinite(values).all():
+        raise FvError(f"its `{key}` holds NaN or infinity", "Make it again from finite data.")
+    return values

@@ -1,0 +1,122 @@
+"""Model files: fvcli's own, an .npz of parameters, and VLFeat's mixtures in .mat."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from fvcli.containers.arrays import Container
+from fvcli.containers.files import Files
+from fvcli.containers.recorded import kind_of, numbers, recorded
+from fvcli.containers.source import DAMAGED, reading
+from fvcli.core.gaussian import Diagonal
+from fvcli.core.model import Model
+from fvcli.core.preprocess import Preprocess
+from fvcli.core.tallies import singularity
+from fvcli.errors import FvError
+from fvcli.inputs.arguments import split_path
+from fvcli.kinds.parameters import REFIT, read_mixture
+from fvcli.output.publish import Output
+from fvcli.output.records import Datasets, attributes, to_json, write_record
+
+
+def model_record(model: Model) -> tuple[dict[str, Any], Datasets]:
+    steps = model.preprocess
+    datasets: Datasets = {**model.mixture.arrays()}
+    if steps.projection is not None:
+        datasets |= {"pca_projection": steps.projection, "pca_origin": steps.origin}
+    if model.constant:
+        datasets["constant_columns"] = np.array(model.constant)
+    if model.history:
+        datasets["log_likelihood"] = np.array(model.history)
+    if model.classes:
+        datasets["labels"] = list(model.classes)
+    if model.columns:
+        datasets["columns"] = list(model.columns)
+    described = {"family": model.mixture.name, "root": int(steps.root), "positions": int(steps.positions)}
+    if model.origin:
+        described["origin"] = to_json(model.origin)
+    kind = "estimate" if model.classes else "mixture"
+    return attributes(
+        kind, model.fingerprint, model.options, **described, report=to_json(model.report)
+    ), datasets
+
+
+def save_model(output: Output, model: Model) -> None:
+    write_record(output, *model_record(model))
+
+
+def load_model(files: Files, argument: str) -> Model:
+    path, inside = split_path(argument)
+    container = files.open_whole(path)
+    with reading(container.source.name):
+        kind = kind_of(container)
+        if kind == "classifier":
+            raise FvError("it is a classifier, not a model of descriptors", "Give it to predict.")
+        if kind not in (None, "mixture", "estimate"):
+            raise FvError(f"it is a {kind} file, not a model", "Make a model with fit-gmm or mle.")
+        model = read_model(container, inside)
+        require_density(model)
+    return model
+
+
+def describe(container: Container) -> dict[str, Any]:
+    model = read_model(container)
+    return {
+        "model_fingerprint": model.fingerprint,
+        "family": model.mixture.name,
+        "components": model.mixture.components,
+        "dimensions": model.mixture.dims,
+        "input_dimensions": model.input_dims,
+        "vector_length": model.mixture.length,
+    }
+
+
+def read_model(container: Container, inside: str = "") -> Model:
+    """The model as it is stored. That of mle may be singular."""
+    mixture, attrs = read_mixture(container, inside), container.attributes
+    if not attrs:
+        return Model(mixture)
+
+    def optional(key: str) -> np.ndarray | None:
+        return numbers(container, key) if container.array(key) else None
+
+    projection, origin = optional("pca_projection"), optional("pca_origin")
+    steps = Preprocess(bool(attrs["root"]), projection, origin, bool(attrs["positions"]))
+    constant, history = (
+        () if a is None else a.tolist() for a in map(optional, ("constant_columns", "log_likelihood"))
+    )
+    if projection is not None and (
+        origin is None or projection.shape != (mixture.dims - 2 * steps.positions, origin.size)
+    ):
+        raise FvError("its PCA does not fit its mixture", DAMAGED)
+    classes = tuple(container.texts("labels") or ())
+    if len(classes) not in (0, mixture.components) or not all(
+        0 <= column < mixture.dims for column in constant
+    ):
+        raise FvError("its labels or constant columns do not fit its mixture", DAMAGED)
+    return Model(
+        mixture,
+        steps,
+        constant=tuple(map(int, constant)),
+        classes=classes,
+        history=tuple(history),
+        report=recorded(container, "report"),
+        options=recorded(container, "options"),
+        origin=recorded(container, "origin"),
+        columns=tuple(container.texts("columns") or ()),
+    )
+
+
+def require_density(model: Model) -> None:
+    mixture = model.mixture
+    if mixture.discrete or (isinstance(mixture, Diagonal) and mixture.variances.min() > 0):
+        return
+    for k in range(mixture.components):
+        covariance = mixture.covariance(k)
+        lopsided = np.abs(covariance - covariance.T).max() > 1e-5 * np.abs(covariance).max()
+        if cause := "it is not symmetric" if lopsided else singularity(covariance):
+            which = f"class {model.classes[k]!r}" if model.classes else f"component {k}"
+            remedy = "Run mle again with --shrinkage 0.01." if model.classes else REFIT
+            raise FvError(f"the covariance of {which} is singular ({cause})", remedy)

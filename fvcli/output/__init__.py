@@ -1,0 +1,1 @@
+"""Publishing files, and writing matrices and tables into them."""

@@ -1,0 +1,42 @@
+"""--on-error skip for the commands that add over items, which must know the bad ones before they start."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from fvcli.engine import plan
+from fvcli.engine.executor import Machine, over_blocks, task_bytes
+from fvcli.errors import FvError
+from fvcli.inputs.catalog import Catalog
+from fvcli.inputs.items import Item
+
+
+def drop_unreadable(catalog: Catalog, dims: int, machine: Machine, counts: bool = False) -> None:
+    """Under --on-error skip, read every row once and reject the items that fail."""
+    if not catalog.skipping:
+        return
+    blocks = plan.pooled_blocks(plan.whole(catalog.items), dims)
+    failures: dict[int, FvError] = {}
+    with machine.executor(task_bytes(dims, 0), catalog.sources) as executor:
+        for block, found in zip(
+            blocks, over_blocks(executor, partial(_failures, counts), blocks, "check"), strict=True
+        ):
+            for place, error in found.items():
+                failures.setdefault(id(block.spans[place].item), error)
+
+    def check(item: Item) -> None:
+        if id(item) in failures:
+            raise failures[id(item)]
+
+    catalog.keep(check)
+
+
+def _failures(counts: bool, block: plan.Block) -> dict[int, FvError]:
+    failures = {}
+    for place, pieces in enumerate(block.read(counts)):
+        try:
+            for _ in pieces:
+                pass
+        except FvError as error:
+            failures[place] = error
+    return failures
