@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
-.PHONY: demo test test-slow test-sanitizers test-gpu lint bench docs clean
+.PHONY: demo test test-slow test-sanitizers test-deep lint bench docs clean
 
 demo: .venv/installed
 	mkdir -p build/demo
@@ -26,10 +26,10 @@ test-sanitizers: .venv/dev
 	LD_PRELOAD="$$(cc -print-file-name=libasan.so)" ASAN_OPTIONS=detect_leaks=0 FVCLI_SANITIZED=1 \
 	    PYTHONPATH=build/sanitized pytest tests/test_native_kernel.py
 
-# On the GPU if there is one, and otherwise in Triton's interpreter.
-test-gpu: .venv/dev
-	pip install -q -e '.[gpu]'
-	pytest -m cuda
+# What needs PyTorch: its files, extract on a real network, and the cuda backend, on a card if there is one.
+test-deep: .venv/dev
+	pip install -q -e '.[deep]'
+	pytest -m 'deep or cuda'
 
 lint: .venv/dev
 	ruff check

@@ -11,6 +11,7 @@ import signal
 import sys
 import traceback
 from importlib import import_module
+from importlib.util import find_spec
 from typing import NoReturn
 
 import click
@@ -19,18 +20,11 @@ from fvcli import __version__
 from fvcli.errors import FvError, UsageError
 
 log = logging.getLogger("fvcli")
-COMMANDS = [
-    "fit-gmm",
-    "encode",
-    "kernel",
-    "mle",
-    "info",
-    "merge",
-    "fit-classifier",
-    "predict",
-    "divergence",
-    "plot",
-]
+NAMES = [
+    "extract", "evaluate", "fit-gmm", "encode", "kernel", "fit-classifier", "predict", "assign",
+    "fit-pca", "reduce", "merge", "mle", "sample", "divergence", "info", "plot",
+]  # fmt: skip
+COMMANDS = [name for name in NAMES if find_spec(f"fvcli.cli.{name.replace('-', '_')}")]
 
 
 class Commands(click.Group):

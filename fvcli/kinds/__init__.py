@@ -25,6 +25,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
+    "descriptors": Kind("descriptors", infix="descriptors"),
     "mixture": Kind("model", infix="gmm"),
     "moments": Kind("moments", shard_of="mixture"),
     "estimate": Kind("estimate", ("json", "h5")),
