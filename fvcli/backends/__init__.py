@@ -23,11 +23,15 @@ class Backend:
     double: bool = False
     name = "numpy"
 
-    def scorer(self, mixture: Mixture) -> Scorer:
-        return self.diagonal_scorer(mixture) if isinstance(mixture, Diagonal) else Scorer(mixture)
+    def scorer(self, mixture: Mixture, temperature: float = 1.0) -> Scorer:
+        """What computes under `mixture`, with posteriors that follow w p(x)^(1 / temperature)."""
+        if isinstance(mixture, Diagonal):
+            return self.diagonal_scorer(mixture, temperature)
+        return Scorer(mixture, temperature)
 
-    def diagonal_scorer(self, mixture: Diagonal) -> Scorer:
-        return BlasScorer(mixture, float32=not self.double and in_float32_range(mixture), precise=self.double)
+    def diagonal_scorer(self, mixture: Diagonal, temperature: float) -> Scorer:
+        float32 = not self.double and in_float32_range(mixture)
+        return BlasScorer(mixture, temperature, float32=float32, precise=self.double)
 
     def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
         np.matmul(left, right.T, out=out)

@@ -20,13 +20,15 @@ LOWEST_FLOAT32_SCORE, LOWEST_FLOAT64_SCORE = -45, -300
 class BlasScorer(Scorer):
     mixture: Diagonal
 
-    def __init__(self, mixture: Diagonal, *, float32: bool, precise: bool = False) -> None:
-        super().__init__(mixture)
-        self.expansion = Expansion.of(mixture, float32=float32, precise=precise)
+    def __init__(
+        self, mixture: Diagonal, temperature: float = 1.0, *, float32: bool, precise: bool = False
+    ) -> None:
+        super().__init__(mixture, temperature)
+        self.expansion = Expansion.of(mixture, temperature, float32=float32, precise=precise)
 
     @cached_property
     def _in_float64(self) -> Scorer:
-        return BlasScorer(self.mixture, float32=False)
+        return BlasScorer(self.mixture, self.temperature, float32=False)
 
     def batch_moments(self, rows: Rows) -> Moments:
         moments = self._moments(rows)
@@ -57,7 +59,7 @@ class BlasScorer(Scorer):
             np.matmul(single, rounded, out=scores[:split])
             scores[split:expanded] = double @ terms
             for row, k in enumerate(direct, expanded):
-                scores[row] = mixture.log_density(k, values) + np.log(mixture.weights[k])
+                scores[row] = mixture.log_density(k, values) / self.temperature + np.log(mixture.weights[k])
             best = scores.max(axis=0)
             scores -= best
             np.exp(scores.clip(lowest, 0, out=scores), out=scores)

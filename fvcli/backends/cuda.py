@@ -52,7 +52,9 @@ def require_gpu() -> None:
 class CudaBackend(Backend):
     name = "cuda"
 
-    def scorer(self, mixture: Mixture) -> Scorer:
+    def scorer(self, mixture: Mixture, temperature: float = 1.0) -> Scorer:
+        if temperature != 1:
+            return super().scorer(mixture, temperature)
         if not isinstance(mixture, Diagonal):
             raise FvError(f"--backend cuda does not compute {mixture.name} models", "Leave the option out.")
         return CudaScorer(mixture, float32=not self.double and in_float32_range(mixture), precise=self.double)

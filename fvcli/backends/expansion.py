@@ -28,14 +28,15 @@ class Expansion:
     double: np.ndarray  # (K64, 2D + 1) float64 coefficients
 
     @classmethod
-    def of(cls, mixture: Diagonal, *, float32: bool, precise: bool) -> Expansion:
+    def of(cls, mixture: Diagonal, temperature: float = 1.0, *, float32: bool, precise: bool) -> Expansion:
         centre = mixture.weights @ mixture.means
         scale = 1 / np.sqrt(mixture.weights @ mixture.variances)
         means, precisions = (mixture.means - centre) * scale, 1 / (mixture.variances * scale**2)
         by_column = means * means * precisions
         distances = by_column.sum(axis=1)
-        constants = np.log(mixture.weights) + mixture.log_peaks - distances / 2
-        coefficients = np.column_stack([means * precisions, -precisions / 2, constants])
+        constants = mixture.log_peaks - distances / 2
+        coefficients = np.column_stack([means * precisions, -precisions / 2, constants]) / temperature
+        coefficients[:, -1] += np.log(mixture.weights)
         reach = DOUBLE_PRECISION_REACH if precise else FLOAT64_REACH
         near = (distances <= FLOAT32_REACH) & (by_column.max(axis=1) <= FLOAT32_COLUMN_REACH)
         tier = np.where(distances > reach, 2, np.where(float32 & near, 0, 1))

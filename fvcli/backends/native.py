@@ -39,9 +39,9 @@ class NativeBackend(Backend):
 
     name = "native"
 
-    def diagonal_scorer(self, mixture: Diagonal) -> Scorer:
-        if self.double or not in_float32_range(mixture):
-            return super().diagonal_scorer(mixture)
+    def diagonal_scorer(self, mixture: Diagonal, temperature: float) -> Scorer:
+        if self.double or temperature != 1 or not in_float32_range(mixture):
+            return super().diagonal_scorer(mixture, temperature)
         if np.linalg.norm(mixture.means / mixture.deviations, axis=1).max() > FLOAT32_REACH:
             return BlasScorer(mixture, float32=False)
         return NativeScorer(mixture)

@@ -17,8 +17,9 @@ SLICE_VALUES = 1 << 21  # posteriors held at once
 class Scorer:
     """The family's own formulas in float64, for any model. The backends speed up the diagonal case."""
 
-    def __init__(self, mixture: Mixture) -> None:
+    def __init__(self, mixture: Mixture, temperature: float = 1.0) -> None:
         self.mixture = mixture
+        self.temperature = temperature
 
     def moments(self, batches: Iterable[Rows]) -> Moments:
         """The moments of all the batches together."""
@@ -31,7 +32,7 @@ class Scorer:
     def batch_moments(self, rows: Rows) -> Moments:
         step = max(SLICE_VALUES // self.mixture.components, 1)
         starts = range(0, len(rows.values), step)
-        return total(self.mixture.moments(rows.take(slice(at, at + step))) for at in starts)
+        return total(self.mixture.moments(rows.take(slice(at, at + step)), self.temperature) for at in starts)
 
     def piece_score(self, rows: Rows) -> np.ndarray:
         return self.mixture.score(self.batch_moments(rows))

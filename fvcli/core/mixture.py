@@ -95,12 +95,16 @@ class Mixture(ABC):
         """Of the whole score. One fewer parameters are free, since the weights sum to 1."""
         return sum(self.part_sizes.values())
 
-    def posteriors(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's posteriors (N, K) and log-likelihood (N,)."""
-        return softmax(self.log_densities(np.asarray(values, np.float64)) + np.log(self.weights))
+    def posteriors(self, values: np.ndarray, temperature: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's posteriors (N, K), which follow w p(x)^(1/T), and the log of that total (N,).
 
-    def moments(self, rows: Rows) -> Moments:
-        posteriors, likelihoods = self.posteriors(rows.values)
+        At a temperature of 1 the second is the row's log-likelihood.
+        """
+        densities = self.log_densities(np.asarray(values, np.float64))
+        return softmax(densities / temperature + np.log(self.weights))
+
+    def moments(self, rows: Rows, temperature: float = 1.0) -> Moments:
+        posteriors, likelihoods = self.posteriors(rows.values, temperature)
         if rows.weights is not None:
             posteriors *= rows.weights[:, None]
             likelihoods *= rows.weights
@@ -117,10 +121,10 @@ class Mixture(ABC):
         weights = (mass - mass.sum(axis=-1, keepdims=True) * self.weights) / root
         return self._join(weights, means / root[:, None], spreads / root[:, None])
 
-    def row_scores(self, values: np.ndarray) -> np.ndarray:
+    def row_scores(self, values: np.ndarray, temperature: float = 1.0) -> np.ndarray:
         """(N, F): the score of each row alone."""
         no_scatter = np.zeros((1,) * (4 if self.full else 3))
-        return self.score(Moments(self.posteriors(values)[0], values[:, None, :], no_scatter))
+        return self.score(Moments(self.posteriors(values, temperature)[0], values[:, None, :], no_scatter))
 
     def gradient(self, score: np.ndarray) -> np.ndarray:
         """U itself, from I^(-1/2) U (..., F)."""
