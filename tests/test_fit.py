@@ -44,6 +44,18 @@ def test_a_starved_component_is_revived(covariance):
     assert model.mixture.weights.min() > 0.15
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("covariance", GAUSSIANS)
+def test_a_column_active_in_one_row_has_a_variance(covariance):
+    rows = np.random.default_rng(0).normal(size=(200_000, 3)).astype(np.float32)
+    rows[:, 1] = 0
+    rows[777, 1] = 2.5
+    model = fit(rows, components=2, covariance=covariance, max_iter=2)
+    assert not model.constant
+    assert np.isfinite(model.history).all()
+    assert all(model.mixture.covariance(k)[1, 1] > 0 for k in range(2))
+
+
 @pytest.mark.parametrize("sample", [None, 500])
 def test_sorted_data_is_sampled_throughout(sample):
     rows = np.random.default_rng(0).normal(np.repeat(np.arange(5) * 50, 40_000))[:, None]

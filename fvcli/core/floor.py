@@ -11,6 +11,7 @@ from fvcli.errors import FvError
 
 PROBE_ROWS = 128  # of each batch, sorted to find the columns' resolution
 RESOLUTION_SHARE = 0.01
+LEAST_ROW_SHARE = 1e-15  # of all the weight
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Survey:
         weights, constant = moments.mass / moments.mass.sum(), self.constant
         pooled = moments.diagonal.sum(axis=0) / moments.mass.sum()
         whole = pooled + weights @ (moments.mean - weights @ moments.mean) ** 2
-        floor = np.maximum(share * pooled, RESOLUTION_SHARE * np.minimum(self.step**2, whole))
+        # The moments may be those of a sample, which can miss the few rows where a column is active.
+        # The two rows that hold its extremes give it this much variance on their own.
+        widths = self.high - self.low
+        whole = np.maximum(whole, widths**2 / 2 * max(self.lightest / self.weight, LEAST_ROW_SHARE))
+        step = np.maximum(self.step, np.finfo(np.float64).eps * widths)
+        floor = np.maximum(share * pooled, RESOLUTION_SHARE * np.minimum(step**2, whole))
         at_zero = 1 if constant.all() else whole[~constant].mean()
         return np.where(constant, np.where(self.low == 0, at_zero, self.low**2), floor)
