@@ -13,6 +13,7 @@ from support import SAMPLE, command, fails, load, report, run, shell
 from fvcli import progress
 from fvcli.cli.main import COMMANDS
 from fvcli.engine import limits
+from fvcli.engine.memory import default_memory
 
 
 def imported(*arguments):
@@ -116,6 +117,6 @@ def test_limits_follow_the_cgroup_and_slurm(monkeypatch):
     monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
     monkeypatch.setattr(limits, "MEMBERSHIP", Path("own"))
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert (limits.default_threads(), limits.default_memory()) == (3, 300 << 20)
+    assert (limits.default_threads(), default_memory()) == (3, 300 << 20)
     found = run("info", env={"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "350"}).stdout.split()
     assert found[-4:] == ["threads", "1", "memory", "75M"]

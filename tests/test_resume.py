@@ -26,7 +26,7 @@ def job(request, model, sift):
 
 def kill_at_a_checkpoint(job):
     process = subprocess.Popen(command(job), stderr=subprocess.DEVNULL)
-    while not any(path.suffix in (".h5", ".json") for path in Path("out.h5.resume").glob("*")):
+    while not any(path.suffix == ".state" for path in Path("out.h5.resume").glob("*")):
         assert process.poll() is None
         time.sleep(0.002)
     process.kill()

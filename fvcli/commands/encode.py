@@ -9,16 +9,16 @@ import numpy as np
 
 from fvcli.core.options import VectorOptions
 from fvcli.engine import plan
-from fvcli.engine.checkpoint import Checkpoint
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError, UsageError
 from fvcli.inputs.catalog import Catalog, printable
 from fvcli.inputs.items import Item
 from fvcli.inputs.opening import InputOptions
+from fvcli.output.checkpoint import Checkpoint
 from fvcli.output.matrices import Sheet, check_fits, export
 from fvcli.output.records import Datasets, attributes
-from fvcli.output.scratch import Scratch, scratch_for
+from fvcli.output.scratch import Journal, unnamed_file
 from fvcli.passes.vectorize import Encoder, open_encoder
 
 log = logging.getLogger("fvcli")
@@ -60,9 +60,9 @@ def encode(
         export(output, sheet(items), (vectors for _, vectors in encoder.vectors(catalog, blocks, machine)))
     else:
         # Which rows there will be is known only at the end, or they must outlive the process.
-        with scratch_for(
-            output, encoder.recipe.length, encoder.dtype, checkpoint.rows_file() if checkpoint else None
-        ) as scratch:
+        with unnamed_file(output) as file:
+            shape = encoder.recipe.length, encoder.dtype
+            scratch = checkpoint.journal(*shape) if checkpoint else Journal(file, *shape)
             failed = _stage(catalog, encoder, blocks, machine, scratch, checkpoint)
             items = [item for item in items if item.name not in failed]
             if not items and not shard:
@@ -78,25 +78,22 @@ def _stage(
     encoder: Encoder,
     blocks: list[plan.Block],
     machine: Machine,
-    scratch: Scratch,
+    scratch: Journal,
     checkpoint: Checkpoint | None,
 ) -> set[str]:
     """Fill `scratch`, from the checkpoint on. Returns the names of the items that failed."""
-    state, before = (
-        (checkpoint and checkpoint.state()) or {"blocks": 0, "vectors": 0, "failed": []},
-        len(catalog.skipped),
-    )
+    saved = checkpoint.load() if checkpoint else None
+    state = saved.state if saved else {"blocks": 0, "failed": []}
+    before = len(catalog.skipped)
     if state["blocks"]:
-        log.info("resuming after %d vectors", state["vectors"])
+        log.info("resuming after %d vectors", scratch.rows)
     for name, cause in state["failed"]:
         catalog.reject(name, FvError(cause))
-    written = state["vectors"]
     for number, vectors in encoder.vectors(catalog, blocks[state["blocks"] :], machine):
-        scratch.write(written, 0, vectors)
-        written += len(vectors)
+        scratch.append(vectors)
         if checkpoint and checkpoint.due():
             failed = [(name, error.cause) for name, error in catalog.skipped[before:]]
-            checkpoint.save_state(scratch.file, {"blocks": number + 1, "vectors": written, "failed": failed})
+            checkpoint.save({"blocks": number + 1, "failed": failed})
     return {skipped.name for skipped in catalog.skipped[before:]}
 
 

@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 from threadpoolctl import threadpool_limits
 
 from fvcli.backends import Backend, choose_backend
 from fvcli.containers.source import Source
 from fvcli.engine import limits
-from fvcli.engine.plan import Block, piece_rows
+from fvcli.engine.memory import Budget, task_bytes
+from fvcli.engine.plan import Block
 from fvcli.errors import UsageError
 from fvcli.progress import progress
 
+__all__ = ["Executor", "Machine", "over_blocks", "task_bytes"]
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
@@ -33,7 +35,9 @@ class Executor(Protocol):
 
 class Threads:
     def __init__(self, pool: ThreadPoolExecutor, count: int, spare_memory: int) -> None:
-        self._pool, self._ahead, self.spare_memory = pool, 2 * count, spare_memory
+        self.spare_memory = spare_memory
+        self._pool = pool
+        self._ahead = 2 * count  # each thread has its next task waiting
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
         running: deque[Future[Result]] = deque()
@@ -53,28 +57,40 @@ class Machine:
     """What a job runs on. Of all this, only the backend can change a result."""
 
     threads: int = field(default_factory=limits.default_threads)
-    memory: int = field(default_factory=limits.default_memory)
+    memory: int = 0  # bytes; 0 asks for the default, which grows for a job that needs more
     backend: Backend = field(default_factory=choose_backend)
     scheduler: str | None = None
+    # Made from `memory`. The copies that `replace` makes share it.
+    budget: Budget = field(default=cast(Budget, None), compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if not self.budget or self.memory != self.budget.usual:
+            object.__setattr__(self, "budget", Budget(self.memory or None))
+            object.__setattr__(self, "memory", self.budget.usual)
         if self.scheduler and self.backend.name == "cuda":
-            raise UsageError(
-                "--backend cuda does not run under --scheduler", "Give each GPU a --shard instead."
-            )
+            cause = "--backend cuda does not run under --scheduler"
+            raise UsageError(cause, "Give each GPU a --shard instead.")
 
     @property
     def local(self) -> Machine:
         return replace(self, scheduler=None)
 
+    @property
+    def most_memory(self) -> int:
+        """The most that `admit` can grant: for choosing between a fast way and a frugal one."""
+        return self.budget.most
+
     def admit(self, held: int, task_bytes: int = 1) -> int:
-        """How many tasks of `task_bytes` may run at once, beside the `held` bytes that the job keeps."""
-        return max(min(self.threads, (self.memory - held) // task_bytes), 1)
+        """How many tasks of `task_bytes` may run at once, beside the `held` bytes that the job keeps.
+
+        A job that does not fit is refused here, so call this before the work.
+        """
+        return self.budget.grant(held, task_bytes, self.threads).tasks
 
     @contextmanager
     def executor(self, task_bytes: int, sources: Sequence[Source] = (), held: int = 0) -> Iterator[Executor]:
-        """For tasks that each need `task_bytes` and read `sources`. A small budget runs fewer at once."""
-        count = self.admit(held, task_bytes)
+        """For tasks that each need `task_bytes` and read `sources`. It admits them as `admit` does."""
+        grant = self.budget.grant(held, task_bytes, self.threads)
         # One BLAS thread for each task: its own threads would split sums differently on each machine.
         with threadpool_limits(1):
             if self.scheduler:
@@ -83,16 +99,11 @@ class Machine:
                 with connect(self.scheduler, sources, self.memory, task_bytes) as cluster:
                     yield cluster
                 return
-            pool = ThreadPoolExecutor(count)
+            pool = ThreadPoolExecutor(grant.tasks)
             try:
-                yield Threads(pool, count, max(self.memory - held - count * task_bytes, 0))
+                yield Threads(pool, grant.tasks, grant.spare)
             finally:
                 pool.shutdown(cancel_futures=True)
-
-
-def task_bytes(dims: int, result_values: int) -> int:
-    """The memory of a task that reads pieces and builds a float64 result, with its temporaries."""
-    return 24 * piece_rows(dims) * dims + 64 * result_values + (4 << 20)
 
 
 def over_blocks(

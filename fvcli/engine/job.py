@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from types import TracebackType
 
+from fvcli import __version__
 from fvcli.containers.files import Files
+from fvcli.core.mixture import digest
 from fvcli.engine.checkpoint import Checkpoint
 from fvcli.engine.executor import Machine
+from fvcli.errors import UsageError
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.opening import InputOptions, open_catalog
 from fvcli.kinds.shards import Shard
@@ -43,9 +46,14 @@ class Job:
         """
         self._output.check(self.files.includes)
         if self._resume and catalog:
-            self.checkpoint = Checkpoint.of(
-                self._output, catalog, self.shard, self.machine.backend, *settings
+            for source in catalog.sources:
+                if source.spooled:
+                    raise UsageError(f"--resume needs files, and {source.name} is a pipe")
+            files = [(source.path, source.size, source.modified) for source in catalog.sources]
+            key = digest(
+                __version__, files, catalog.fingerprint(), self.shard, self.machine.backend, *settings
             )
+            self.checkpoint = Checkpoint(self._output, key)
             return self.checkpoint.output
         return self._output
 
@@ -53,5 +61,5 @@ class Job:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self.checkpoint and not error:
-            self.checkpoint.finish()
+        if self.checkpoint:
+            self.checkpoint.close(finished=not error)

@@ -1,4 +1,4 @@
-"""The processors and the memory that this job may use."""
+"""The processors and the memory that the machine, its cgroups and Slurm allow this process."""
 
 from __future__ import annotations
 
@@ -8,48 +8,66 @@ import resource
 from collections.abc import Iterator
 from pathlib import Path
 
-USUAL_MEMORY, LEAST_MEMORY = 512 << 20, 16 << 20
-OVERHEAD = 250 << 20  # the interpreter, the libraries and a fit's starting sample
-CGROUPS, MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+# Past memory.high a process is not killed, but it is slowed almost to a halt.
+MEMORY_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
+# Version 2 has the quota and its period in one file, and version 1 in two.
+QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
 
 
 def default_threads() -> int:
     """The least of the affinity mask, the cgroup's quota and Slurm's allowance."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [allowed, *_numbers(os.environ.get("SLURM_CPUS_PER_TASK", ""))]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    limits = [cores, *_variable("SLURM_CPUS_PER_TASK")]
     for folder in _cgroups("cpu"):
-        quota = _numbers(
-            *(_text(folder / name) for name in ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"))
-        )
-        if len(quota) == 2:
-            limits.append(math.ceil(quota[0] / quota[1]))
+        match _contents(folder, QUOTA_FILES):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
     return min(limits)
 
 
-def default_memory() -> int:
-    """512 MB, or less where the job's own limit would not hold that and the overhead."""
-    cpus = max(_numbers(os.environ.get("SLURM_CPUS_PER_TASK", "")), default=1)
-    limits = [size << 20 for size in _numbers(os.environ.get("SLURM_MEM_PER_NODE", ""))]
-    limits += [size * cpus << 20 for size in _numbers(os.environ.get("SLURM_MEM_PER_CPU", ""))]
-    limits += _numbers(str(resource.getrlimit(resource.RLIMIT_AS)[0]))
+def memory_limit() -> int:
+    """In bytes: the least of the machine's memory, ulimit -v, the cgroup's limits and Slurm's."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space)
     for folder in _cgroups("memory"):
-        limits += _numbers(_text(folder / "memory.max"), _text(folder / "memory.limit_in_bytes"))
-    return max(min([USUAL_MEMORY, *((limit - OVERHEAD) * 3 // 4 for limit in limits)]), LEAST_MEMORY)
+        limits += _contents(folder, MEMORY_FILES)
+    cpus = max(_variable("SLURM_CPUS_PER_TASK"), default=1)
+    limits += [megabytes << 20 for megabytes in _variable("SLURM_MEM_PER_NODE")]
+    limits += [megabytes * cpus << 20 for megabytes in _variable("SLURM_MEM_PER_CPU")]
+    return min(limits)
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
     """The folders of this process's cgroup and of those above it, in versions 1 and 2."""
     for line in _text(MEMBERSHIP).splitlines():
         _, controllers, path = line.split(":", 2)
-        if not controllers or controller in controllers.split(","):
-            own = Path(path.lstrip("/"))
-            yield from (CGROUPS / controllers / part for part in (own, *own.parents))
+        if not controllers:  # version 2 has one tree for all
+            mounts = [CGROUPS]
+        elif controller in controllers.split(","):
+            # A mount may list its controllers in another order than the membership does.
+            mounts = [mount for mount in CGROUPS.glob("*") if controller in mount.name.split(",")]
+        else:
+            continue
+        own = Path(path.lstrip("/"))
+        yield from (mount / part for mount in mounts for part in (own, *own.parents))
 
 
 def _text(path: Path) -> str:
     return path.read_text() if os.access(path, os.R_OK) else ""
 
 
-def _numbers(*texts: str) -> list[int]:
-    """The positive numbers in `texts`. The words for no limit are `max`, -1 and 0."""
-    return [int(word) for text in texts for word in text.split() if word.isdecimal() and int(word)]
+def _contents(folder: Path, names: tuple[str, ...]) -> list[int]:
+    return [number for name in names for number in _numbers(_text(folder / name))]
+
+
+def _variable(name: str) -> list[int]:
+    return _numbers(os.environ.get(name, ""))
+
+
+def _numbers(text: str) -> list[int]:
+    """The positive numbers in `text`. The words for no limit are `max`, -1 and 0."""
+    return [int(word) for word in text.split() if word.isdecimal() and int(word)]
