@@ -34,7 +34,7 @@ def about(files: Files, argument: str, options: InputOptions) -> dict[str, Any]:
         source = files.find(path)
         with reading(source.name):
             container = open_container(source)
-            if kind_of(container) or is_model(container):
+            if kind_of(container) not in (None, "descriptors") or is_model(container):
                 return {"file": source.name, **_about_result(container)}
     try:
         return {"file": argument, **_about_descriptors(files, argument, options)}
@@ -76,7 +76,7 @@ def _about_descriptors(files: Files, argument: str, options: InputOptions) -> di
         "format": container.description,
         "files": len(catalog.sources),
         "datasets": list(
-            dict.fromkeys(array.key for array in arrays if array.key and not container.column_names)
+            dict.fromkeys(array.key for array in arrays if array.key and container.description != "text table")
         ),
         "columns": list(container.column_names),
         "axes": list(dict.fromkeys(view.layout for view in views)),

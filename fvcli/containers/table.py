@@ -50,7 +50,9 @@ class Table(Container):
         shapes = {"descriptors": (count, len(self._values))}
         shapes |= {key: (count, 1) for key, at in self._extras.items() if at is not None}
         self.stored = {key: Stored(source, key, shape, np.dtype("f8")) for key, shape in shapes.items()}
-        self.class_names, self.column_names = tuple(self._classes), tuple(map(self._name, self._values))
+        self.class_names = tuple(self._classes)
+        by_number = any(name.isdecimal() for name in source.columns.values)
+        self.column_names = tuple(map(self._name, self._values)) if self._header and not by_number else ()
 
     def read(self, stored: Stored, index: Index) -> np.ndarray:
         rows = read_plain(self._plain, (index[0], self._plain.whole[1]))

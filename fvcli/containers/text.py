@@ -8,12 +8,41 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from fvcli.containers.source import Source
-from fvcli.errors import FvError
+from fvcli.errors import FvError, listing
 
 SEPARATORS = "\t;|,"  # the comma is last, because it also stands inside numbers and names
 SAMPLE_LINES = 200
+
+
+class Row(NamedTuple):
+    line: int  # from 1
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def folded(header: str) -> str:
+    """A column's name as it is compared: Petal_Length is petal length."""
+    return " ".join(composed(header).casefold().replace("_", " ").split())
+
+
+def column(wanted: str, header: list[str], width: int) -> int:
+    """The place of the column that the user calls `wanted`: a name, or else a number from 0."""
+    for spelling in (str, folded):
+        matches = [at for at, name in enumerate(header) if spelling(name) == spelling(wanted)]
+        if len(matches) > 1:
+            raise FvError(f"several columns are named {wanted!r}", "Rename them, or give a number from 0.")
+        if matches:
+            return matches[0]
+    if wanted.isdecimal() and int(wanted) < width:
+        return int(wanted)
+    raise FvError(
+        f"it has no column {wanted!r}", f"Its columns are {listing(header or range(width), most=12)}."
+    )
 
 
 def _lines(source: Source) -> Iterator[str]:
@@ -76,4 +105,4 @@ def require_distinct(labels: Iterable[str]) -> None:
         first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
         if first != name and max(len(first), len(name)) > 1:
             cause = f"the labels {first!r} and {name!r} differ only in case, width or a full stop"
-            raise FvError(cause, "Spell them alike, or rename one if they are two classes.")
+            raise FvError(cause, "Spell them alike, or add --exact-labels if they are two classes.")

@@ -5,17 +5,18 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from fvcli.containers.source import Source
+from fvcli.containers.text import folded
 from fvcli.core.mixture import digest
 from fvcli.core.model import Model
-from fvcli.errors import FvError, listing
+from fvcli.errors import FvError, listing, located
 from fvcli.inputs.discover import Skipped
-from fvcli.inputs.items import Item, View
+from fvcli.inputs.items import Fields, Item, View
 
 log = logging.getLogger("fvcli")
 PROBED_ITEMS = 16
@@ -99,7 +100,36 @@ class Catalog:
 
     def require_for(self, model: Model, positions: bool = False) -> None:
         """Check that `model` can take these descriptors, and measure their positions if they are needed."""
+        self.require_origin(model.origin, "the model's training descriptors")
+        self.match_columns(model.columns)
         self.require(model.input_dims, positions or model.preprocess.positions)
+
+    def require_origin(self, origin: dict[str, Any], whose: str) -> None:
+        """Descriptors of two networks or layers may have one length, and still mean nothing to each other."""
+        if origin and self.origin and origin != self.origin:
+            keys = [key for key in origin | self.origin if origin.get(key) != self.origin.get(key)]
+            differences = listing(f"{key} {self.origin.get(key)} against {origin.get(key)}" for key in keys)
+            cause = f"the descriptors were not made like {whose}: {differences}"
+            raise FvError(cause, "Extract them all with the same options.")
+        self.origin = self.origin or origin
+
+    def match_columns(self, model_columns: tuple[str, ...] = ()) -> None:
+        """Put named columns in the model's order, or else in that of the first input that names them."""
+        named = [item for item in self.items if item.fields.column_names]
+        if not named:
+            return
+        self.columns = model_columns or named[0].fields.column_names
+        whose = "the model" if model_columns else named[0].place
+        arranged: dict[int, tuple[Fields, Fields]] = {}  # holding the old keeps its id from being reused
+
+        def arrange(item: Item) -> None:
+            old = item.fields
+            if id(old) not in arranged:
+                with located(item.place):
+                    arranged[id(old)] = (old, _in_order(old, self.columns, whose))
+            item.fields = arranged[id(old)][1]
+
+        self.keep(arrange)
 
     def require_rows(self) -> None:
         if not self.rows:
@@ -125,6 +155,20 @@ class Catalog:
         labels = [array for array in classes if isinstance(array, np.ndarray)]
         sizes = [(item.name, item.rows, item.label, item.fields.class_names) for item in self.items]
         return digest(sizes, *labels, *probes) if named else digest([item.rows for item in filled], *probes)
+
+
+def _in_order(fields: Fields, wanted: tuple[str, ...], whose: str) -> Fields:
+    own = list(map(folded, fields.column_names))
+    theirs = list(map(folded, wanted))
+    if not own or own == theirs:
+        return fields
+    if sorted(own) != sorted(set(theirs)) or len(own) != len(theirs):
+        cause = f"its columns are {listing(fields.column_names, 12)}, and {whose} has {listing(wanted, 12)}"
+        raise FvError(cause, "Name them alike, or choose them with --columns; numbers there match by place.")
+    view = fields.descriptors
+    place_of = dict(zip(own, view.columns or range(len(own)), strict=True))
+    reordered = replace(view, columns=tuple(place_of[name] for name in theirs))
+    return replace(fields, descriptors=reordered, column_names=wanted)
 
 
 def _axes_remedy(view: View, views: list[View], dims: int | None) -> str:

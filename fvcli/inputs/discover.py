@@ -15,7 +15,7 @@ from fvcli.inputs.items import Fields, Item, View
 
 DESCRIPTORS = ("descriptors", "features", "descrs")
 POINTS = ("keypoints", "coords", "frames")
-BESIDE = {*POINTS, "scores", "image_size", "offsets", "labels", "names", "global_descriptor"}
+BESIDE = {*POINTS, "scores", "image_size", "offsets", "labels", "groups", "names", "global_descriptor"}
 MOST_DIMS, MOST_ITEMS = 1 << 16, 10_000_000
 PICK_ONE = "Choose one with FILE::PATH."
 
@@ -101,7 +101,7 @@ def _choose(container: Container, arrays: list[Stored], inside: str, reading: Re
     if inside in keys:
         return arrays
     kind = container.attributes.get("fvcli_kind")
-    if kind or is_model(container):
+    if kind not in (None, "descriptors") or is_model(container):
         remedy = "Give a model with -m, and vectors to kernel, fit-classifier or predict."
         raise FvError(f"it is a {kind or 'mixture'} file, not descriptors", remedy)
     if {"train", "test", "neighbors"} <= keys:
@@ -185,14 +185,18 @@ def _items(
     spans = _spans(view, offsets)
     count = len(spans) if offsets else view.length("B")
     if offsets or "B" in layout:
-        names, labels = (_per_item(container, address.beside(key), count) for key in ("names", "labels"))
+        names, labels, groups = (
+            _per_item(container, address.beside(key), count) for key in ("names", "labels", "groups")
+        )
         names = [join(prefix, own) for own in names] if names else [f"{name}/{i}" for i in range(count)]
     else:
-        names, labels = [name], None
+        names, labels, groups = [name], None, None
     items = []
     for i, (own, (member, start, stop)) in enumerate(zip(names, spans, strict=True)):
         first = min(start + reading.drop_rows, stop)
         items.append(Item(own, fields, stop - first, first, member, labels[i] if labels else None))
+        items[-1].group = groups[i] if groups else None
+        items[-1].number = i
     if either_way and points and stored.shape == (points.shape[0],) * 2 and stored.size > 1:
         found.undecided += items
     return items
@@ -231,9 +235,10 @@ def _fields(
         view,
         weights,
         _row_for_row(points, view, range(2, 16), container.matlab) if points else None,
-        size if size and size.size == 2 else None,
+        size if size and (size.size == 2 or size.shape[1:] == (2,)) else None,
         _row_for_row(classes, view, range(1, 2), False) if classes else None,
         container.class_names,
+        container.column_names,
     )
 
 

@@ -32,8 +32,11 @@ class View:
 
     array: Stored | np.ndarray
     layout: str
+    columns: tuple[int, ...] | None = None  # the places on the D axis to read, where not all in order
 
     def length(self, axis: str) -> int:
+        if axis == "D" and self.columns is not None:
+            return len(self.columns)
         return self.array.shape[self.layout.index(axis)] if axis in self.layout else 1
 
     @property
@@ -42,6 +45,8 @@ class View:
 
     def read(self, member: int, start: int, stop: int) -> np.ndarray:
         """(stop - start, D), with a grid's rows in reading order."""
+        if self.columns is not None:
+            return View(self.array, self.layout).read(member, start, stop).take(self.columns, axis=1)
         if self.layout == "ND":
             return read(self.array, (slice(start, stop), slice(0, self.array.shape[1])))
         width, dims = self.length("W"), self.length("D")
@@ -68,6 +73,7 @@ class Fields:
     image_size: Stored | None = None
     classes: View | None = None  # each row's place in class_names
     class_names: tuple[str, ...] = ()
+    column_names: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
@@ -80,6 +86,7 @@ class Item:
     label: str | None = None
     extent: np.ndarray | None = None  # (2, 2): the origin and the size of its positions
     group: str | None = None  # such as its patient: a group never stands on both sides of a split
+    number: int = 0  # its place among the items of its array
 
     @classmethod
     def in_memory(cls, name: str, values: np.ndarray, weights: np.ndarray | None = None) -> Item:
@@ -139,7 +146,8 @@ class Item:
                 remedy = "Store `keypoints` or `coords` beside the descriptors, or give a grid's --layout."
                 raise FvError("it has no positions", remedy)
             elif size:
-                low, high = np.zeros(2), read(size).ravel()
+                own = size.whole if size.size == 2 else (slice(self.number, self.number + 1), slice(0, 2))
+                low, high = np.zeros(2), read(size, own).ravel()
             else:
                 low, high = np.full(2, np.inf), np.full(2, -np.inf)
                 for start in range(0, self.rows, EXTENT_ROWS):

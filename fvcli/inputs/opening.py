@@ -11,27 +11,25 @@ import numpy as np
 from fvcli.containers.arrays import Stored
 from fvcli.containers.files import Files
 from fvcli.containers.formats import open_container
-from fvcli.containers.recorded import require_whole
+from fvcli.containers.recorded import kind_of, recorded, require_whole
 from fvcli.containers.source import Columns, reading
 from fvcli.errors import FvError, listing
 from fvcli.inputs.arguments import Entry, expand, split_path
 from fvcli.inputs.catalog import Catalog, printable
 from fvcli.inputs.discover import Found, Reading, Skipped, discover
 from fvcli.inputs.items import Item, View, check_layout
-from fvcli.inputs.labels import Labels
+from fvcli.inputs.labels import LabelOptions, Labels, label_names
 from fvcli.inputs.selection import select
 from fvcli.progress import progress
 
 
-@dataclass(frozen=True)
-class InputOptions:
+@dataclass(frozen=True, kw_only=True)
+class InputOptions(LabelOptions):
     layout: str | None = None
     drop_rows: int = 0
     names: str = "stem"
     select: tuple[str, ...] = ()
-    labels: str | None = None
     columns: str | None = None
-    label_column: str | None = None
     weights: str | None = None
     on_error: str = "stop"
 
@@ -41,11 +39,12 @@ def open_catalog(
 ) -> Catalog:
     """With `row_labels` a label may belong to a row; otherwise a labelled row is an item."""
     layout = options.layout and check_layout(options.layout)
-    if options.label_column and not row_labels:
+    own_column = None if options.labels else options.label_column
+    if own_column and not row_labels:
         layout = "BD"
     weights = _weights(files, options.weights)
     values = tuple(name.strip() for name in options.columns.split(",")) if options.columns else ()
-    columns = Columns(values, options.label_column, weights if isinstance(weights, str) else None)
+    columns = Columns(values, own_column, weights if isinstance(weights, str) else None)
     how = Reading(layout, options.drop_rows, weights)
     catalog, everything = Catalog([], skipping=options.on_error == "skip"), Found()
     entries = list(expand(files, arguments))
@@ -70,6 +69,7 @@ def open_catalog(
             )
         catalog.sources.append(weights.source)
     _choose(files, catalog, everything.broken, options, row_labels)
+    catalog.match_columns()
     return catalog
 
 
@@ -80,12 +80,13 @@ def _scan(
     with reading(source.name):
         container = open_container(source)
         if entry.in_folder:
-            if container.attributes:  # fvcli's own output, which a second run may replace
+            if kind_of(container) not in (None, "descriptors"):  # an output, which a second run may replace
                 return Found()
             files.find(entry.path)
         require_whole(container)
-        if columns.values and not container.column_names:
+        if columns.values and container.description != "text table":
             raise FvError("--columns is for text tables", "Leave it out.")
+        catalog.require_origin(recorded(container, "origin"), "the inputs before it")
         catalog.sources.append(source)
         path = os.path.normpath(source.name) if by_path else ""
         found = discover(container, entry.inside, path or entry.stem, path, how)
@@ -134,14 +135,14 @@ def _choose(
     if not chosen:
         raise FvError(f"{listing(s.name for s in catalog.sources) or 'the input'}: no item could be read")
     if options.labels:
-        labels = Labels.read(files, options.labels, names)
-        if labels.by_name is not None:
+        labels = Labels.read(files, options.labels, names, options)
+        if labels.table:
             catalog.require_unique_names()
         elif lost:
             raise FvError(
                 f"{labels.file}: with items unread, its order means nothing", "Give name,label pairs."
             )
-        by_row = labels.by_name is None and len(items) != len(labels.in_order) == catalog.rows
+        by_row = not labels.table and len(items) != len(labels.in_order) == catalog.rows
         if by_row and row_labels and not catalog.sorted_by_name:
             _label_rows(items, labels.in_order)
         elif by_row and len(items) == 1:
@@ -149,12 +150,21 @@ def _choose(
                 f"{labels.file}: it labels the rows of one item", "For an item a row, add --layout BD."
             )
         else:
-            for place, label in zip(chosen, labels.of(names, chosen, catalog.sorted_by_name), strict=True):
-                items[place].label = label
-    elif options.label_column and not row_labels:
+            _label_items(files, catalog, chosen, options)
+    elif not options.label_column:
+        _label_items(files, catalog, chosen, options)
+    elif not row_labels:
         for item in items:
             item.label = item.fields.class_names[item.row_classes(0, 1)[0]]
     catalog.items = [items[place] for place in chosen]
+
+
+def _label_items(files: Files, catalog: Catalog, chosen: list[int], options: InputOptions) -> None:
+    labels, groups = label_names(files, options, catalog.names, chosen, catalog.sorted_by_name)
+    for i, place in enumerate(chosen):
+        item = catalog.items[place]
+        item.label = labels[i] if labels else item.label
+        item.group = groups[i] if groups else item.group
 
 
 def _label_rows(items: list[Item], labels: list[str]) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fvcli.cli.command import FILE, Given, Group, choice, option
+from fvcli.cli.command import FILE, Given, Group, choice, flag, option
 from fvcli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,16 +30,22 @@ INPUT = Group(
         ),
         option("--names", "Name items by file stem, or by whole path.", type=choice("stem", "path")),
         option("--labels", "A name,label table, or one label a line.", metavar="FILE", type=FILE),
+        flag("--folder-labels", "Label each item by the folder that it lies in."),
+        option("--label-column", "The labels' column, in --labels or else in the input.", metavar="C"),
+        option("--name-column", "The label table's column of names, if in doubt.", metavar="C"),
+        option("--groups", "The column of groups.  [default: patient_id or case_id]", metavar="COLUMN"),
+        flag("--exact-labels", "Take labels that differ only in case as two classes."),
         option("--weights", "Row weights: a dataset, a table's column or a file.", metavar="NAME|FILE"),
         option("--columns", "A table's columns, by name or from 0.", metavar="A,B"),
-        option("--label-column", "The table's column of labels.", metavar="C"),
         option("--on-error", "Stop at a bad item, or record it and go on.", type=choice("stop", "skip")),
     ],
     "reading",
 )
 
+# What only a command that uses labels takes. Any command may need --label-column, to set that column aside.
+LABELLING = ("labels", "folder_labels", "name_column", "groups", "exact_labels")
 # What can be said of vectors too, which have names and labels but no rows.
-NAMING = ("select", "labels")
+NAMING = ("select", "label_column", *LABELLING)
 
 
 def input_options(reading: Given) -> InputOptions:
