@@ -1,0 +1,67 @@
+"""From IMAGES arguments to named image files."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from fvcli.containers.arrays import natural
+from fvcli.containers.files import Files
+from fvcli.containers.source import reading
+from fvcli.errors import FvError, listing
+from fvcli.extractors.images import SUFFIXES, holds_image
+from fvcli.inputs.arguments import _walk, read_list
+from fvcli.inputs.catalog import printable
+
+log = logging.getLogger("fvcli")
+
+
+class ImageFile(NamedTuple):
+    name: str  # the item's
+    path: str
+
+
+def find_images(files: Files, arguments: Sequence[str]) -> list[ImageFile]:
+    """Each is named by its path under the deepest folder that holds all the arguments.
+
+    So one folder's images are named by their paths under it, and `ref query` keeps two `1.jpg` apart.
+    """
+    given = list(listed(files, arguments))
+    root = os.path.commonpath(
+        [os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path)) for path in given]
+    )
+    found: dict[str, ImageFile] = {}
+    for argument in given:
+        for path in _in_folder(argument) if os.path.isdir(argument) else [argument]:
+            name = "stdin" if path == "-" else printable(os.path.relpath(path, root))
+            if name in found:
+                raise FvError(f"{path}: this image is given twice", "Give each image once.")
+            found[name] = ImageFile(name, path)
+    return list(found.values())
+
+
+def listed(files: Files, arguments: Sequence[str]) -> Iterator[str]:
+    for argument in arguments:
+        if argument.startswith("@") and not os.path.lexists(argument):
+            yield from read_list(files, argument[1:])
+        else:
+            yield argument
+
+
+def _in_folder(folder: str) -> list[str]:
+    images: list[str] = []
+    others: list[str] = []
+    with reading(folder):
+        for name in sorted(_walk(folder, "", ()), key=natural):
+            path = os.path.join(folder, name)
+            (images if holds_image(path) else others).append(path)
+        if not images:
+            raise FvError("this folder holds no images", f"extract reads {', '.join(SUFFIXES)}.")
+    if others:
+        count = (
+            "1 file that is not an image" if len(others) == 1 else f"{len(others)} files that are not images"
+        )
+        log.warning("left out %s: %s", count, listing(others, most=3))
+    return images

@@ -1,0 +1,120 @@
+"""Decoding an image as a viewer shows it: upright, on white, and at its true brightness."""
+
+from __future__ import annotations
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from fvcli.containers.source import Source, reading
+from fvcli.errors import FvError
+from fvcli.extractors.extractor import Size
+
+# Pillow knows more, but it hands some of them, such as PostScript, to other programs.
+SUFFIXES = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "JPEG2000": (".jp2", ".j2k"),
+    "AVIF": (".avif",),
+}
+MOST_PIXELS = 120_000_000  # more than a camera gives; a small file can claim any number
+BYTES_A_PIXEL = 16  # decoded, turned upright, and twice converted, at 4 bytes each
+
+
+class Header(NamedTuple):
+    size: Size  # as stored, which may be on its side
+    has_more_frames: bool
+
+
+@contextmanager
+def quiet_decoders() -> Iterator[None]:
+    """Pillow warns of odd metadata, and of sizes that `read_header` checks. Enter this before any thread."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"PIL\.")
+        yield
+
+
+def holds_image(path: str) -> bool:
+    """Whether a file found in a folder is meant as an image, by its suffix or else by its content."""
+    if any(path.lower().endswith(suffixes) for suffixes in SUFFIXES.values()):
+        return True
+    # Not TIFF: camera raw files and slides are TIFF inside, and Pillow would find only a preview.
+    try:
+        with Image.open(path, formats=[name for name in SUFFIXES if name != "TIFF"]):
+            return True
+    except Image.DecompressionBombError:
+        return True
+    except (OSError, ValueError):
+        return False
+
+
+def read_header(source: Source) -> Header:
+    with _opened(source) as image:
+        # A camera's MPO is one photograph, followed by its previews or depth maps.
+        return Header(image.size, image.format != "MPO" and getattr(image, "is_animated", False))
+
+
+def decode(source: Source) -> Image.Image:
+    """In the mode RGB, L, or F for grey that is deeper than 8 bits. Values run from 0 to 255."""
+    with _opened(source) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode == "F" or image.mode.startswith("I"):
+            return _deep_grey(image)
+        if image.mode == "CMYK" and image.info.get("icc_profile"):
+            return _inks_to_screen(image)
+        if image.has_transparency_data:
+            return _on_white(image.convert("RGBA"))
+        return image.convert("L" if image.mode in ("1", "L") else "RGB")
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[Image.Image]:
+    too_large = FvError(f"it has more than {MOST_PIXELS:,} pixels", "Shrink it, or cut it into tiles.")
+    with reading(source.name), source.open() as file:
+        try:
+            image = Image.open(file, formats=list(SUFFIXES))
+        except Image.DecompressionBombError as error:
+            raise too_large from error
+        except UnidentifiedImageError as error:
+            cause = "it is corrupt, or not an image" if source.size else "it is empty"
+            raise FvError(cause, f"extract reads {', '.join(SUFFIXES)}.") from error
+        if image.width * image.height > MOST_PIXELS:
+            raise too_large
+        yield image
+
+
+def _deep_grey(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would turn everything above 255 white."""
+    white = 1 if image.mode == "F" else 65535
+    values = np.array(image, np.float32)
+    if not 0 <= values.min() <= values.max() <= white:
+        cause = f"its values run from {values.min():g} to {values.max():g}, so nothing shows which is white"
+        raise FvError(cause, "Save it with 8 or 16 bits, or as floats from 0 to 1.")
+    values /= white / 255
+    return Image.fromarray(values)
+
+
+def _inks_to_screen(image: Image.Image) -> Image.Image:
+    """What amounts of ink look like depends on the press, which the image's profile describes."""
+    from PIL import ImageCms
+
+    press = ImageCms.ImageCmsProfile(io.BytesIO(image.info["icc_profile"]))
+    return ImageCms.buildTransform(press, ImageCms.createProfile("sRGB"), "CMYK", "RGB").apply(image)
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    """The colours under transparent pixels are arbitrary, and must not count."""
+    page = Image.new("RGB", image.size, "white")
+    page.paste(image, mask=image)
+    return page
