@@ -24,7 +24,7 @@ from fvcli.extractors.extractor import Extractor
 from fvcli.extractors.finding import ImageFile, find_images
 from fvcli.extractors.sift import DenseSift
 from fvcli.inputs.catalog import printable
-from fvcli.inputs.labels import Labels
+from fvcli.inputs.labels import label_names
 from fvcli.inputs.opening import InputOptions
 from fvcli.inputs.selection import select
 from fvcli.kinds import descriptors
@@ -117,10 +117,11 @@ def _choose(
     found = find_images(files, arguments)
     names = [image.name for image in found]
     places = select(files, names, reading.select)
-    annotations = {}
-    if reading.labels:
-        labels = Labels.read(files, reading.labels, names).of(names, places, True)
-        annotations["labels"] = {names[place]: label for place, label in zip(places, labels, strict=True)}
+    labelled = label_names(files, reading, names, places, sorted_by_name=True)
+    chosen = [names[place] for place in places]
+    annotations = {
+        key: dict(zip(chosen, texts, strict=True)) for key, texts in labelled._asdict().items() if texts
+    }
     return [found[place] for place in places], annotations
 
 
