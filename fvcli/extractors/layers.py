@@ -31,7 +31,7 @@ class Layer:
             model.config.mask_ratio = 0.0  # a masked autoencoder would drop most of its patches
         with _Watch(model) as watch:
             final, states = self._forward(trial, with_states=True)
-        skipped = int(watch.is_embedding(states[0]))
+        skipped = int(_lists_its_embedding(model) or watch.entered_first_block(states[0]))
         count = len(states) - skipped
         if number and number > count:
             raise UsageError(f"it has {count} layers, so there is no layer {number}", f"Give 1 to {count}.")
@@ -57,21 +57,38 @@ class Layer:
         return final if self._place is None else states[self._place]
 
     def _forward(self, pixels: Any, *, with_states: bool) -> tuple[Any, Any]:
-        config = self._model.config
-        options = {"output_hidden_states": with_states, "return_dict": True}
-        side = pixels.shape[-1]
-        if "interpolate_pos_encoding" in self._accepted and side != getattr(config, "image_size", None):
-            options["interpolate_pos_encoding"] = True
-        if "noise" in self._accepted:  # a masked autoencoder shuffles its patches by sorting this
-            order = torch.arange((side // config.patch_size) ** 2, device=pixels.device)
-            options["noise"] = order.expand(len(pixels), -1)
+        """The final output, and the hidden states if they are asked for."""
         with torch.inference_mode():
-            output = self._model(pixel_values=pixels, **options)
+            output = self._model(**self._inputs(pixels), output_hidden_states=with_states, return_dict=True)
         if "encoder_last_hidden_state" in output:  # a detector's last states are its queries, not places
             return output.encoder_last_hidden_state, output.encoder_hidden_states
         # Hiera's plain states are in the order of its windows.
-        in_windows = config.model_type == "hiera"
+        in_windows = self._model.config.model_type == "hiera"
         return output.last_hidden_state, output.reshaped_hidden_states if in_windows else output.hidden_states
+
+    def _inputs(self, pixels: Any) -> dict[str, Any]:
+        config = self._model.config
+        images, channels, side, _ = pixels.shape
+        inputs = {"pixel_values": pixels}
+        if "interpolate_pos_encoding" in self._accepted and side != getattr(config, "image_size", None):
+            inputs["interpolate_pos_encoding"] = True
+        if config.model_type == "vit_mae":  # it shuffles its patches by sorting this
+            order = torch.arange((side // config.patch_size) ** 2, device=pixels.device)
+            inputs["noise"] = order.expand(images, -1)
+        if "spatial_shapes" in self._accepted:  # SigLIP 2 takes its patches ready cut, with colours last
+            across = side // config.patch_size
+            cut = pixels.reshape(images, channels, across, config.patch_size, across, config.patch_size)
+            inputs["pixel_values"] = cut.permute(0, 2, 4, 3, 5, 1).reshape(images, across**2, -1)
+            inputs["pixel_attention_mask"] = torch.ones(images, across**2, device=pixels.device)
+            inputs["spatial_shapes"] = torch.full((images, 2), across)
+        return inputs
+
+
+def _lists_its_embedding(model: Any) -> bool:
+    """For the models whose first hidden state reaches no block as it is, so that watching cannot tell."""
+    if timm := getattr(model, "timm_model", None):
+        return timm.feature_info[0]["module"].startswith(("stem", "act", "conv"))
+    return model.config.model_type == "hiera" or getattr(model.config, "is_encoder_decoder", False)
 
 
 def _first(values: Any) -> Any:
@@ -113,7 +130,7 @@ class _Watch:
             if module in self._blocks:
                 self._leaving.append((module, tensor))
 
-    def is_embedding(self, state: Any) -> bool:
+    def entered_first_block(self, state: Any) -> bool:
         return bool(self._entering) and self._entering[0].data_ptr() == state.data_ptr()
 
     def block_that_gave(self, state: Any) -> Any:

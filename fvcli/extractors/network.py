@@ -108,9 +108,9 @@ class Network:
         images, tokens, dims = output.shape
         tokens -= getattr(self._config, "num_detection_tokens", 0)  # YOLOS puts these last
         across = self._side // self._patch if self._patch else math.inf
-        if across**2 > tokens:  # a hierarchical model has merged its patches, and has no other tokens
+        if across**2 > tokens:  # a hierarchical model has merged its patches, and has a class token at most
             across = math.isqrt(tokens)
-            if across**2 != tokens:
+            if tokens - across**2 > 1:
                 raise FvError(f"its {tokens} tokens do not form a grid", "Choose another model or --layer.")
         # Class, distillation and register tokens come first.
         return output[:, tokens - across**2 : tokens].reshape(images, across, across, dims)
@@ -119,5 +119,7 @@ class Network:
 def _patch_side(model: Any) -> int | None:
     """In pixels, if the model begins by cutting the image into patches."""
     timm_patches = getattr(getattr(model, "timm_model", None), "patch_embed", None)
-    patch = getattr(timm_patches or model.config, "patch_size", None)
+    settings = timm_patches or model.config
+    # Patches that overlap lie a stride apart.
+    patch = getattr(settings, "patch_stride", None) or getattr(settings, "patch_size", None)
     return None if patch is None else int(np.ravel(patch)[0])

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import logging
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ from transformers.image_processing_base import ImageProcessingMixin
 from fvcli.errors import FvError, listing, located
 
 log = logging.getLogger("fvcli")
-VISION_PARTS = ("vision_model", "vision_tower", "vision_encoder")
+VISION_PARTS = ("vision_model", "vision_tower", "vision_encoder", "encoder")
 # Weights that have no part in local features. Checkpoints of one network differ in them.
 HEADS = ("pooler.", "head.", "timm_model.head.", "timm_model.fc.")
 
@@ -64,15 +66,13 @@ def load_vision_model(name: str) -> Any:
     if "quantization_config" in settings:  # some of those fetch their kernels from the hub
         raise FvError("its weights are quantized", "Choose the model that it was made from.")
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-    model_class = _model_class(config)
-    model, report = model_class.from_pretrained(
+    config._attn_implementation = None  # it could name a kernel to fetch and run; this clears its parts' too
+    model, report = _model_class(config).from_pretrained(
         name,
         config=config,
         dtype=torch.float32,
         weights_only=True,
         trust_remote_code=False,
-        # Left to the configuration, this could name a kernel to fetch and run.
-        attn_implementation="sdpa" if model_class._supports_sdpa else "eager",
         output_loading_info=True,
     )
     vision = _vision_part(model)
@@ -93,17 +93,18 @@ def _model_class(config: Any) -> Any:
 
 
 def _vision_part(model: Any) -> Any:
-    model = model.base_model
-    pairs_with_text = isinstance(model, transformers.VisionEncoderDecoderModel)
-    for attribute in ("encoder",) if pairs_with_text else VISION_PARTS:
-        if (
-            isinstance(part := getattr(model, attribute, None), transformers.PreTrainedModel)
-            and part is not model
-        ):
+    """The innermost whole model that takes pixels."""
+    parts = [model.base_model, *(getattr(model, attribute, None) for attribute in VISION_PARTS)]
+    for part in parts:
+        if part is not model and isinstance(part, transformers.PreTrainedModel) and _takes_pixels(part):
             return _vision_part(part)
-    if model.main_input_name != "pixel_values":
+    if not _takes_pixels(model):
         raise FvError(f"a {model.config.model_type} model does not take images", "Choose a vision model.")
     return model
+
+
+def _takes_pixels(model: Any) -> bool:
+    return "pixel_values" in inspect.signature(model.forward).parameters
 
 
 def _weights(model: Any) -> dict[str, Any]:
@@ -142,12 +143,10 @@ def read_preprocessing(name: str, config: Any) -> Preprocessing:
     bias = np.full(3, -1.0 if settings.get("rescale_offset") else 0.0)
     if settings.get("do_normalize", "image_mean" in settings):
         deviation = np.array(settings["image_std"], np.float64)
-        if settings.get("include_top"):  # EfficientNet was trained with this division done twice
-            gain = gain / deviation
-            bias = ((bias - settings["image_mean"]) / deviation) / deviation
-        else:
-            bias = (bias - settings["image_mean"]) / deviation
+        if settings.get("include_top"):  # EfficientNet was trained with the division done twice
+            deviation = deviation**2
         gain = gain / deviation
+        bias = (bias - settings["image_mean"]) / deviation
     return Preprocessing(
         side=_own_side(settings, config),
         resampling=Image.Resampling(settings.get("resample", Image.Resampling.BICUBIC)),
@@ -159,6 +158,8 @@ def read_preprocessing(name: str, config: Any) -> Preprocessing:
 
 def _own_side(settings: dict[str, Any], config: Any) -> int:
     """The side of what the model's own preprocessing would hand to it."""
+    if "max_num_patches" in settings:
+        return math.isqrt(settings["max_num_patches"]) * settings["patch_size"]
     size = settings.get("crop_size") if settings.get("do_center_crop") else None
     size = size or settings.get("size") or config.image_size
     if isinstance(size, dict):
