@@ -125,4 +125,3 @@ def test_libsvm_keeps_zeros_and_drops_subnormals():
 def test_a_format_that_cannot_hold_the_result(model):
     fails("fit-gmm", SAMPLE, "-o model.npy", saying="cannot be written as npy", status=2)
     fails("encode", SAMPLE, "-m", model, "--on-error skip -o x.npy", saying="record", status=2)
-    fails("encode", SAMPLE, "-m", model, "--memory 1M -o x.mat", saying="h5read")

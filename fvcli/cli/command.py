@@ -6,6 +6,7 @@ import inspect
 import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -52,14 +53,18 @@ class Real(click.FloatRange):
         return number if math.isfinite(number) else self.fail(f"{value} is not finite", param, ctx)
 
 
-POSITIVE, COUNT, FILE = Real(0, min_open=True), click.IntRange(1), click.Path(allow_dash=True, readable=False)
+POSITIVE = Real(0, min_open=True)
+COUNT = click.IntRange(1)
+FILE = click.Path(allow_dash=True, readable=False)
 
 
 def size(text: str) -> int:
+    """In bytes. A bare number must be large, since 512 is more likely a forgotten unit."""
     match = re.fullmatch(r"(\d+\.?\d*) ?([KMGT])(?:I?B)?|(\d{7,})", text.strip().upper())
     if not match:
         raise click.BadParameter(f"{text!r} is not a size such as 512M or 4G")
-    return int(match[3]) if match[3] else int(float(match[1]) * 1024 ** ("KMGT".index(match[2]) + 1))
+    number, unit, bare = match.groups()
+    return max(int(bare) if bare else int(float(number) * 1024 ** ("KMGT".index(unit) + 1)), 1)
 
 
 def shard(text: str) -> tuple[int, int]:
@@ -81,22 +86,26 @@ class Command(click.Command):
     ) -> None:
         self.groups = [*groups, Group("Messages", MESSAGES)]
         options = [option for group in self.groups for option in group.options]
-        text, _, example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
-        name, self._example = function.__name__.replace("_", "-"), example
+        text, _, self._example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
+        name = function.__name__.replace("_", "-")
         super().__init__(name, callback=self._run, params=[*arguments, *options], help=text)
         self._function = function
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Left alone, click keeps the last of an option's values and drops the others in silence."""
+        _, _, in_order = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for parameter, times in Counter(in_order).items():
+            single = isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag)
+            if single and times > 1 and not ctx.resilient_parsing:
+                cause = f"{'/'.join(parameter.opts)} takes one value, and was given {times} times"
+                raise UsageError(cause, "Give it once.")
+        return rest
+
     def _run(self, quiet: bool, verbose: bool, **values: Any) -> None:
-        logging.getLogger("fvcli").setLevel(
-            logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO
-        )
-        typed = [
-            (name, v)
-            for name, value in values.items()
-            for v in (value if isinstance(value, tuple) else [value])
-        ]
-        if sum(str(v).partition("::")[0] in ("-", "@-") for name, v in typed if name != "output") > 1:
-            raise UsageError("only one input can be standard input")
+        level = logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO
+        logging.getLogger("fvcli").setLevel(level)
+        _require_one_standard_input(values)
         for group in self.groups:
             if group.argument:
                 given = {str(option.name): values.pop(str(option.name)) for option in group.options}
@@ -113,12 +122,22 @@ class Command(click.Command):
                 formatter.write_dl([(names, _without_range(text)) for names, text in records], col_max=26)
 
 
+def _require_one_standard_input(values: dict[str, Any]) -> None:
+    words: list[Any] = []
+    for name, value in values.items():
+        if name != "output":
+            words += value if isinstance(value, tuple) else [value]
+    if sum(str(word).partition("::")[0] in ("-", "@-") for word in words) > 1:
+        raise UsageError("only one input can be standard input")
+
+
 def _without_range(text: str) -> str:
     """click adds each number's range to its help, where it is noise."""
     return re.sub(r"(  \[|; )(?:[\d.]+<=?)?x[<>]=?[\d.]+\]", lambda found: "]" * (found[1] == "; "), text)
 
 
 def command(*arguments_and_groups: click.Argument | Group) -> Callable[[Callable[..., None]], Command]:
+    """Make a function into a command. Its docstring is the help, and ends with an `Example:`."""
     arguments = [part for part in arguments_and_groups if isinstance(part, click.Argument)]
     groups = [part for part in arguments_and_groups if isinstance(part, Group)]
     return lambda function: Command(function, arguments, groups)

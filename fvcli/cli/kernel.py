@@ -21,7 +21,7 @@ KERNEL = [
     argument("columns_from", "[VECTORS2]"),
     Group("Kernel", KERNEL),
     VECTOR._replace(title="Vector, with -m"),
-    INPUT.without("on_error"),
+    INPUT,
     output_group("kernel", extra=(SHARD,)),
     MACHINE,
 )

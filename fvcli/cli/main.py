@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import gc
 import logging
 import os
@@ -17,6 +16,7 @@ from typing import NoReturn
 import click
 
 from fvcli import __version__
+from fvcli.cli.signals import die, ending_on_signals
 from fvcli.errors import FvError, UsageError
 
 log = logging.getLogger("fvcli")
@@ -39,7 +39,7 @@ class Commands(click.Group):
         try:
             super().invoke(ctx)
         except BrokenPipeError:  # before click turns it into status 1
-            _die(signal.SIGPIPE)
+            die(signal.SIGPIPE)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -63,16 +63,6 @@ class _Prefixed(logging.Formatter):
         return f"fvcli: {level}{text}"
 
 
-def _die(number: int, _frame: object = None) -> NoReturn:
-    """Remove unfinished files, then end by the signal itself, which is what make and shells look for."""
-    for path in list(getattr(sys.modules.get("fvcli.output.publish"), "unfinished", ())):
-        with contextlib.suppress(OSError):
-            os.unlink(path)
-    signal.signal(number, signal.SIG_DFL)
-    signal.raise_signal(number)
-    os._exit(128 + number)  # a container's first process is immune to its own signals
-
-
 def _fail(message: str, status: int = 1) -> NoReturn:
     if log.isEnabledFor(logging.DEBUG):
         traceback.print_exc()
@@ -80,25 +70,26 @@ def _fail(message: str, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
-def main() -> None:
+def _prepare_process() -> None:
     # fvcli runs its own threads. Left alone, BLAS would start one for every core of the node.
-    os.environ.update(
-        dict.fromkeys(
-            ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
-        )
-    )
+    for library in ("OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"):
+        os.environ[f"{library}_THREADS"] = "1"
     # Searching the freshly imported modules for cycles, on the way in and out, is a fifth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            signal.signal(number, _die)
     handler = logging.StreamHandler()
     handler.setFormatter(_Prefixed())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+
+
+def main() -> None:
+    _prepare_process()
+    if not hasattr(signal, "SIGHUP"):  # the first of the POSIX facilities that it needs
+        _fail("this system is not supported: fvcli runs on Linux and macOS, and on Windows under WSL")
     try:
-        fvcli(prog_name="fvcli")
+        with ending_on_signals():
+            fvcli(prog_name="fvcli")
     except FvError as error:
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except MemoryError:

@@ -9,14 +9,14 @@ import numpy as np
 
 from fvcli.core.options import VectorOptions
 from fvcli.engine import plan
-from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
-from fvcli.errors import FvError, UsageError
-from fvcli.inputs.catalog import Catalog, printable
+from fvcli.errors import FvError
+from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.items import Item
 from fvcli.inputs.opening import InputOptions
-from fvcli.output.checkpoint import Checkpoint
-from fvcli.output.matrices import Sheet, check_fits, export
+from fvcli.kinds.vectors import skipped_datasets
+from fvcli.output.existing import Shape
+from fvcli.output.matrices import Sheet, check_fits, check_records_skipped, export
 from fvcli.output.records import Datasets, attributes
 from fvcli.output.scratch import Journal, unnamed_file
 from fvcli.passes.vectorize import Encoder, open_encoder
@@ -33,68 +33,75 @@ def encode(
     reading: InputOptions,
     reference: Sequence[str] = (),
 ) -> None:
-    if reading.on_error == "skip" and job.format not in ("h5", "npz", "mat", "hloc"):
-        cause = f"--on-error skip must record what it skips, and {job.format} has no room for that"
-        raise UsageError(cause, "Write HDF5, npz or mat.")
+    if reading.on_error == "skip":
+        check_records_skipped(job.format)
     encoder = open_encoder(job, model, options, reference, reading)
     catalog = job.catalog(inputs, reading)
     encoder.check(catalog)
-    output = job.start(catalog, encoder.recipe.model.fingerprint, encoder.options, reading)
-    machine, shard, checkpoint = job.machine, job.shard, job.checkpoint
+    length = encoder.recipe.length
+    fingerprint = encoder.recipe.model.fingerprint
+    output = job.start(catalog, fingerprint, encoder.options, reading, shape=_shape(catalog, encoder))
+
     items = catalog.items
-    attrs = attributes("vectors", encoder.recipe.model.fingerprint, encoder.options)
-    attrs["sorted_by_name"] = int(catalog.sorted_by_name)
-    if shard:
-        items = items[plan.share(shard, [item.rows + ITEM_COST for item in items])]
-        attrs |= shard.attributes(catalog.fingerprint(), precision=encoder.dtype.name)
-        catalog.skipped = (
-            catalog.skipped if shard.number == 0 else []
-        )  # all shards find these; one records them
+    attrs = attributes("vectors", fingerprint, encoder.options, sorted_by_name=int(catalog.sorted_by_name))
+    if job.shard:
+        items = items[plan.share(job.shard, [item.rows + ITEM_COST for item in items])]
+        attrs |= job.shard.attributes(catalog.fingerprint(), precision=encoder.dtype.name)
+        if job.shard.number:
+            catalog.skipped = []  # every shard has found these, and the first records them
 
     def sheet(kept: list[Item]) -> Sheet:
-        return Sheet(attrs, encoder.recipe.length, encoder.dtype, _datasets(catalog, kept))
+        return Sheet(attrs, length, encoder.dtype, _datasets(catalog, kept))
 
-    check_fits(output, sheet(items), machine.memory)
+    check_fits(output, sheet(items), job.machine.admit)
     blocks = encoder.blocks(catalog, items)
-    if not (catalog.skipping or checkpoint):
-        export(output, sheet(items), (vectors for _, vectors in encoder.vectors(catalog, blocks, machine)))
-    else:
-        # Which rows there will be is known only at the end, or they must outlive the process.
+    # The vectors wait on the disk if their number is known only at the end, if they must outlive the
+    # process, or if the writer needs the memory that the tasks are using.
+    if catalog.skipping or job.checkpoint or output.format == "mat":
         with unnamed_file(output) as file:
-            shape = encoder.recipe.length, encoder.dtype
-            scratch = checkpoint.journal(*shape) if checkpoint else Journal(file, *shape)
-            failed = _stage(catalog, encoder, blocks, machine, scratch, checkpoint)
+            if job.checkpoint:
+                journal = job.checkpoint.journal(length, encoder.dtype)
+            else:
+                journal = Journal(file, length, encoder.dtype)
+            failed = _fill(journal, job, catalog, encoder, blocks)
             items = [item for item in items if item.name not in failed]
-            if not items and not shard:
+            if not items and not job.shard:
                 raise FvError("every item was skipped", "Nothing was written.")
-            export(output, sheet(items), scratch.blocks(len(items)))
+            export(output, sheet(items), journal.pieces(len(items)))
+    else:
+        export(
+            output, sheet(items), (vectors for _, vectors in encoder.vectors(catalog, blocks, job.machine))
+        )
+
     skipped = f"; {len(catalog.skipped)} skipped" if catalog.skipping else ""
     rows = sum(item.rows for item in items)
-    log.info("%d vectors of length %d from %d rows%s", len(items), encoder.recipe.length, rows, skipped)
+    log.info("%d vectors of length %d from %d rows%s", len(items), length, rows, skipped)
 
 
-def _stage(
-    catalog: Catalog,
-    encoder: Encoder,
-    blocks: list[plan.Block],
-    machine: Machine,
-    scratch: Journal,
-    checkpoint: Checkpoint | None,
+def _shape(catalog: Catalog, encoder: Encoder) -> Shape:
+    """Earlier vectors may be more or fewer. But if they are as wide as descriptors, so is an input file."""
+    length = encoder.recipe.length
+    return (len(catalog.items) if length == encoder.recipe.model.input_dims else None), length
+
+
+def _fill(
+    journal: Journal, job: Job, catalog: Catalog, encoder: Encoder, blocks: list[plan.Block]
 ) -> set[str]:
-    """Fill `scratch`, from the checkpoint on. Returns the names of the items that failed."""
-    saved = checkpoint.load() if checkpoint else None
-    state = saved.state if saved else {"blocks": 0, "failed": []}
-    before = len(catalog.skipped)
-    if state["blocks"]:
-        log.info("resuming after %d vectors", scratch.rows)
-    for name, cause in state["failed"]:
-        catalog.reject(name, FvError(cause))
-    for number, vectors in encoder.vectors(catalog, blocks[state["blocks"] :], machine):
-        scratch.append(vectors)
+    """Encode into `journal`, from the checkpoint on. Returns the names of the items that failed."""
+    checkpoint = job.checkpoint
+    known = len(catalog.skipped)  # those were skipped on opening, which every run does again
+    done = 0
+    if checkpoint and (saved := checkpoint.load()):
+        log.info("resuming after %d vectors", journal.rows)
+        done = saved.state["blocks"]
+        for name, cause in saved.state["failed"]:
+            catalog.reject(name, FvError(cause))
+    for number, vectors in encoder.vectors(catalog, blocks[done:], job.machine):
+        journal.append(vectors)
         if checkpoint and checkpoint.due():
-            failed = [(name, error.cause) for name, error in catalog.skipped[before:]]
+            failed = [(skipped.name, skipped.error.cause) for skipped in catalog.skipped[known:]]
             checkpoint.save({"blocks": number + 1, "failed": failed})
-    return {skipped.name for skipped in catalog.skipped[before:]}
+    return {skipped.name for skipped in catalog.skipped[known:]}
 
 
 def _datasets(catalog: Catalog, items: list[Item]) -> Datasets:
@@ -106,7 +113,4 @@ def _datasets(catalog: Catalog, items: list[Item]) -> Datasets:
         datasets["labels"] = [item.label for item in items]
     if catalog.groups:
         datasets["groups"] = [item.group for item in items]
-    if catalog.skipping:
-        datasets["skipped_names"] = [printable(skipped.name) for skipped in catalog.skipped]
-        datasets["skipped_reasons"] = [printable(skipped.error.cause) for skipped in catalog.skipped]
-    return datasets
+    return datasets | skipped_datasets([catalog])

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import groupby
-from typing import Any
 
 import numpy as np
 
@@ -17,16 +16,17 @@ from fvcli.core.options import VectorOptions
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
+from fvcli.errors import FvError
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.neighbours import write_neighbours
 from fvcli.kinds.shards import Shard
-from fvcli.kinds.vectors import Vectors, open_vectors
-from fvcli.output.matrices import Sheet, check_fits, export
+from fvcli.kinds.vectors import Vectors, open_vectors, skipped_datasets
+from fvcli.output.matrices import Sheet, check_fits, check_records_skipped, export
 from fvcli.output.publish import Output
 from fvcli.output.records import Datasets, attributes
-from fvcli.output.scratch import scratch_for
-from fvcli.passes.products import Product, highest, sides
+from fvcli.output.scratch import scratch_for, unnamed_file
+from fvcli.passes.products import Product, sides
 from fvcli.passes.vectorize import Encoder, open_encoder
 
 log = logging.getLogger("fvcli")
@@ -45,96 +45,107 @@ def kernel(
     reference: Sequence[str] = (),
 ) -> None:
     """With a `model`, the files hold descriptors, which are encoded under `options` first."""
-    machine = job.machine
     operands = [(rows, reading)]
     if columns or select_columns:
         operands.append((columns or rows, replace(reading, select=select_columns)))
+    if not model:
+        vectors = [open_vectors(job.files, path).choose(job.files, how) for path, how in operands]
+        output = job.start(shape=(len(vectors[0].rows), len(vectors[-1].rows)))
+        write_kernel(_product(vectors, job.machine), output, top=top, shard=job.shard)
+        return
+
+    if reading.on_error == "skip":
+        check_records_skipped(job.format)
+    encoder = open_encoder(job, model, options or VectorOptions(), reference, reading)
+    catalogs = [job.catalog([path], how) for path, how in operands]
+    for catalog in catalogs:
+        encoder.check(catalog)
+    output = job.start(shape=(len(catalogs[0].items), len(catalogs[-1].items)))
     with ExitStack() as stack:
-        if model:
-            encoder = open_encoder(job, model, options or VectorOptions(), reference, reading)
-            catalogs = [job.catalog([path], how) for path, how in operands]
-            output = job.start()
+        vectors = [
+            stack.enter_context(_encoded(catalog, encoder, job.machine, output)) for catalog in catalogs
+        ]
+        if job.shard and job.shard.number:
             for catalog in catalogs:
-                encoder.check(catalog)
-            vectors = [
-                stack.enter_context(encoded(catalog, encoder, machine, output)) for catalog in catalogs
-            ]
-            machine = machine.local  # no worker can see these vectors
-        else:
-            vectors = [open_vectors(job.files, path).choose(job.files, how) for path, how in operands]
-            output = job.start()
-        product = Product(vectors[0], vectors[1] if len(vectors) > 1 else None, machine)
-        write_kernel(product, output, top, job.shard)
+                catalog.skipped = []  # every shard has found these, and the first records them
+        product = _product(vectors, _who_sees(vectors, job.machine, output))
+        write_kernel(product, output, top=top, shard=job.shard, skipped=skipped_datasets(catalogs))
 
 
 def write_kernel(
-    product: Product, output: Output, top: int | None = None, shard: Shard | None = None
+    product: Product,
+    output: Output,
+    top: int | None = None,
+    shard: Shard | None = None,
+    skipped: Datasets | None = None,
 ) -> None:
-    left, columns = product.left, product.columns
+    left = product.left
+    columns = product.columns
     left.require_like(columns.file, columns.length, columns.model, columns.options)
     kind = "neighbours" if top else "kernel"
     attrs = attributes(kind, left.model or columns.model, left.options or columns.options or {})
-    bands = sides(len(left.rows))
+    row_sides = sides(len(left.rows))
     if shard:
-        attrs |= shard.attributes(
-            left.fingerprint() + columns.fingerprint(), top=top, precision=product.dtype.name
-        )
-        bands = bands[plan.share(shard, [len(band) for band in bands])]
-    rows = range(bands[0].start, bands[-1].stop) if bands else range(0)
-    datasets: Datasets = {}
-    for prefix, vectors in (("row", left.part(rows)), ("column", columns)):
-        datasets[f"{prefix}_names"] = vectors.names
-        if vectors.labels is not None:
-            datasets[f"{prefix}_labels"] = vectors.labels
+        inputs = left.fingerprint() + columns.fingerprint()
+        attrs |= shard.attributes(inputs, top=top, precision=product.dtype.name)
+        row_sides = row_sides[plan.share(shard, [len(side) for side in row_sides])]
+    rows = range(row_sides[0].start, row_sides[-1].stop) if row_sides else range(0)
+    datasets = _described("row", left.part(rows)) | _described("column", columns) | (skipped or {})
+
     if top:
-        _write_top(product, bands, min(top, len(columns.rows)), output, attrs, datasets)
+        sheet = Sheet(attrs, min(top, len(columns.rows)), product.dtype, datasets)
+        write_neighbours(output, sheet, product.nearest(row_sides, sheet.width))
+        log.info("the %d nearest items of each of %d rows", sheet.width, len(rows))
         return
     sheet = Sheet(attrs, len(columns.rows), product.dtype, datasets)
-    check_fits(output, sheet, product.machine.memory)
+    check_fits(output, sheet, product.machine.admit)
     with scratch_for(output, sheet.width, sheet.dtype) as scratch:
-        for tile, values in product.symmetric_tiles(bands):
+        for tile, values in product.symmetric_tiles(row_sides):
             scratch.write(tile.rows.start - rows.start, tile.columns.start, values)
-        export(output, sheet, scratch.blocks(len(rows)))
+        export(output, sheet, scratch.pieces(len(rows)))
     log.info("a kernel of %d rows and %d columns", *sheet.shape)
 
 
-def _write_top(
-    product: Product, bands: list[range], top: int, output: Output, attrs: dict[str, Any], datasets: Datasets
-) -> None:
-    def nearest() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for band, results in groupby(
-            product.compute(product.tiles(bands), top), key=lambda result: result[0].rows
-        ):
-            best = np.empty((len(band), 0), product.dtype), np.empty((len(band), 0), np.int64)
-            for tile, scores, indices in results:
-                assert indices is not None
-                best = highest(
-                    np.hstack([best[0], scores]), np.hstack([best[1], indices + tile.columns.start]), top
-                )
-            yield best
+def _product(vectors: list[Vectors], machine: Machine) -> Product:
+    return Product(vectors[0], vectors[1] if len(vectors) > 1 else None, machine)
 
-    write_neighbours(output, Sheet(attrs, top, product.dtype, datasets), nearest())
-    log.info("the %d nearest items of each of %d rows", top, len(datasets["row_names"]))
+
+def _described(side: str, vectors: Vectors) -> Datasets:
+    known = {"names": vectors.names, "labels": vectors.labels, "groups": vectors.groups}
+    return {f"{side}_{key}": texts for key, texts in known.items() if texts is not None}
 
 
 @contextmanager
-def encoded(catalog: Catalog, encoder: Encoder, machine: Machine, output: Output) -> Iterator[Vectors]:
-    """A catalog's vectors in a file with no name, for kernel -m."""
-    with scratch_for(output, encoder.recipe.length, encoder.dtype) as scratch:
-        count = 0
-        for _, vectors in encoder.vectors(catalog, encoder.blocks(catalog, catalog.items), machine):
-            scratch.write(count, 0, vectors)
-            count += len(vectors)
-        size = count * scratch.width * scratch.dtype.itemsize
-        source = Source(catalog.sources[0].name, f"/dev/fd/{scratch.file.fileno()}", size)
-        matrix = Stored(source, "", (count, scratch.width), scratch.dtype, offset=0)
-        model = encoder.recipe.model.fingerprint
+def _encoded(catalog: Catalog, encoder: Encoder, machine: Machine, output: Output) -> Iterator[Vectors]:
+    """A catalog's vectors, in a temporary file beside the output. It has a name only if workers need one."""
+    with output.writing(), output.temporary() if machine.scheduler else unnamed_file(output) as file:
+        known = len(catalog.skipped)
+        for _, piece in encoder.vectors(catalog, encoder.blocks(catalog, catalog.items), machine):
+            file.write(piece.data)
+        file.flush()
+        if machine.scheduler:
+            os.fsync(file.fileno())  # or other nodes may not see all of it
+        failed = {skipped.name for skipped in catalog.skipped[known:]}
+        kept = replace(catalog, items=[item for item in catalog.items if item.name not in failed])
+        if not kept.items:
+            raise FvError("every item was skipped", "Nothing was written.")
+        path = file.name if machine.scheduler else f"/dev/fd/{file.fileno()}"
+        source = Source(catalog.sources[0].name, path, file.tell())
         yield Vectors(
-            matrix,
-            np.arange(count),
-            catalog.names,
-            catalog.labels,
-            model,
-            encoder.options,
-            inputs=catalog.fingerprint(),
+            Stored(source, "", (len(kept.items), encoder.recipe.length), encoder.dtype, offset=0),
+            np.arange(len(kept.items)),
+            kept.names,
+            labels=kept.labels,
+            groups=kept.groups,
+            model=encoder.recipe.model.fingerprint,
+            options=encoder.options,
+            inputs=kept.fingerprint(),
         )
+
+
+def _who_sees(vectors: list[Vectors], machine: Machine, output: Output) -> Machine:
+    """The cluster, unless the output, and so the vectors' files, are on a disk that it does not share."""
+    if machine.sees([operand.matrix.source for operand in vectors]):
+        return machine
+    log.warning("the workers cannot see %s, so the vectors are multiplied here", output.folder)
+    return machine.local

@@ -9,9 +9,11 @@ from fvcli.containers.files import Files
 from fvcli.containers.formats import open_container
 from fvcli.containers.source import Source
 from fvcli.engine.job import Job
+from fvcli.errors import FvError
 from fvcli.inputs.arguments import expand
 from fvcli.kinds import KINDS
 from fvcli.kinds.shards import complete_set
+from fvcli.output.existing import Shape
 
 log = logging.getLogger("fvcli")
 
@@ -21,13 +23,27 @@ def open_shards(files: Files, arguments: Sequence[str]) -> list[Source]:
 
 
 def result_kind(shards: list[Source]) -> str:
-    kind = open_container(shards[0]).attributes["fvcli_kind"]
+    kind = _kind(shards)
     return KINDS[kind].shard_of or kind
 
 
 def merge(job: Job, shards: list[Source]) -> None:
     """`shards` is a complete set, in order."""
-    owner = KINDS[open_container(shards[0]).attributes["fvcli_kind"]].owner
+    owner = KINDS[_kind(shards)].owner
     assert owner
-    owner.merge(shards, job.start(), job.machine.memory)
+    owner.merge(shards, job.start(shape=_shape(shards)), job.machine.admit)
     log.info("merged %d shards", len(shards))
+
+
+def _kind(shards: list[Source]) -> str:
+    kind = open_container(shards[0]).attributes["fvcli_kind"]
+    if kind not in KINDS or not hasattr(KINDS[kind].owner, "merge"):
+        raise FvError(f"{shards[0].name}: this fvcli cannot merge shards of {kind}", "Upgrade fvcli.")
+    return kind
+
+
+def _shape(shards: list[Source]) -> Shape | None:
+    """Of the result, if it is a matrix. That is the dataset named after its kind."""
+    found = (open_container(source).array(_kind(shards)) for source in shards)
+    shapes = [matrix.shape for matrix in found if matrix and len(matrix.shape) == 2]
+    return (sum(rows for rows, _ in shapes), shapes[0][1]) if shapes else None

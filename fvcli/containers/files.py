@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 import sys
+from typing import NamedTuple
 
 from fvcli.containers.arrays import Container
 from fvcli.containers.formats import open_container
@@ -13,12 +14,26 @@ from fvcli.containers.source import Source, Spool, reading
 from fvcli.errors import FvError, UsageError
 
 
+class Version(NamedTuple):
+    """What tells a file from what it was before a write, or from another renamed over it."""
+
+    inode: int
+    size: int
+    modified: int  # nanoseconds
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Version:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
 class Files:
     """Finds a job's inputs, keeps its spooled pipes alive, and knows every file that it has read."""
 
     def __init__(self) -> None:
         self._pipes: dict[str, Spool] = {}
         self._identities: set[tuple[int, int]] = set()  # device and inode
+        self._versions: dict[str, Version] = {}  # by path, as each was first found
+        self.linked: dict[Source, None] = {}  # in order: the files that inputs draw their arrays from
 
     def find(self, name: str, as_input: bool = True) -> Source:
         """The file at `name`. Pipes, and `-` for standard input, are spooled."""
@@ -34,7 +49,10 @@ class Files:
             if as_input:
                 self._identities.add((status.st_dev, status.st_ino))
             if name != "-" and stat.S_ISREG(status.st_mode):
-                return Source(name, os.path.join(os.getcwd(), name), status.st_size, status.st_mtime_ns)
+                path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
+                if as_input:
+                    self._versions.setdefault(path, Version.of(status))
+                return Source(name, path, status.st_size, status.st_mtime_ns)
             with open(0 if name == "-" else name, "rb", closefd=name != "-") as stream:
                 self._pipes[name] = Spool("stdin" if name == "-" else name).fill(stream)
             return self._pipes[name].source
@@ -49,7 +67,19 @@ class Files:
 
     def find_linked(self, container: Container) -> list[Source]:
         """The other files in which the arrays that `container` has listed so far lie."""
-        return [self.find(path) for path in sorted(container.linked)]
+        sources = [self.find(path) for path in sorted(container.linked)]
+        self.linked.update(dict.fromkeys(sources))
+        return sources
+
+    def version(self, source: Source) -> tuple[str, Version | None]:
+        return source.path, self._versions.get(source.path)
+
+    def require_unchanged(self) -> None:
+        """Stop if any input is no longer the file that was found."""
+        for path, version in self._versions.items():
+            if not os.path.exists(path) or Version.of(os.stat(path)) != version:
+                cause = f"{path} changed while the job ran"
+                raise FvError(cause, "Nothing was written. Run it again once the file is settled.")
 
     def includes(self, path: str) -> bool:
         """Whether the existing file at `path` is an input, under that name or any other."""

@@ -30,6 +30,10 @@ POLL = 1.0  # seconds
 WORKER_VERSION = "__import__('importlib.util').util.find_spec('fvcli') and __import__('fvcli').__version__"
 
 
+class Unseen(FvError):
+    """A worker cannot read one of the files."""
+
+
 @contextmanager
 def connect(scheduler: str, sources: Sequence[Source], memory: int, task_bytes: int) -> Iterator[Cluster]:
     """The deadline for a scheduler and for workers is Dask's own distributed.comm.timeouts.connect."""
@@ -92,7 +96,7 @@ class Cluster:
         self._slots: list[str] = []
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
-        self._find_workers()
+        self.find_workers()
         # The model goes out once, as a result that the scheduler can make again if its worker dies.
         shared = self._client.submit(pickle.loads, pickle.dumps(task), pure=False)
         running: deque[Any] = deque()
@@ -127,9 +131,9 @@ class Cluster:
             except (TimeoutError, asyncio.TimeoutError):  # two classes before Python 3.11
                 if future.done():
                     return future.result()
-                self._find_workers()
+                self.find_workers()
 
-    def _find_workers(self) -> None:
+    def find_workers(self) -> None:
         """Wait for at least one, and check those that are new."""
         end = time.monotonic() + self._deadline
         while not (workers := self._client.nthreads()):
@@ -143,7 +147,7 @@ class Cluster:
                 _require_version(f"worker {worker}", version, fvcli.__version__)
             for worker, path in run(_first_unseen, self._files).items():
                 if path:
-                    raise FvError(
+                    raise Unseen(
                         f"worker {worker} cannot see {path}", "Put it on a disk that all workers mount there."
                     )
             self._checked.update(new)

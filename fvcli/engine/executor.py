@@ -87,6 +87,19 @@ class Machine:
         """
         return self.budget.grant(held, task_bytes, self.threads).tasks
 
+    def sees(self, sources: Sequence[Source]) -> bool:
+        """Whether all who would run its tasks can read `sources`."""
+        if not self.scheduler:
+            return True
+        from fvcli.engine.cluster import Unseen, connect
+
+        try:
+            with connect(self.scheduler, sources, self.memory, 1) as cluster:
+                cluster.find_workers()
+        except Unseen:
+            return False
+        return True
+
     @contextmanager
     def executor(self, task_bytes: int, sources: Sequence[Source] = (), held: int = 0) -> Iterator[Executor]:
         """For tasks that each need `task_bytes` and read `sources`. It admits them as `admit` does."""

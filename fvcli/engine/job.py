@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from types import TracebackType
 
 from fvcli import __version__
 from fvcli.containers.files import Files
+from fvcli.containers.source import Source
 from fvcli.core.mixture import digest
 from fvcli.engine.checkpoint import Checkpoint
 from fvcli.engine.executor import Machine
 from fvcli.errors import UsageError
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.opening import InputOptions, open_catalog
+from fvcli.kinds import KINDS
 from fvcli.kinds.shards import Shard
+from fvcli.output.existing import Shape
 from fvcli.output.publish import Output
 
 
 class Job:
-    """The context in which a command runs. The command opens its inputs, calls `start`, and works."""
+    """The context in which a command runs. The command opens its inputs, calls `start`, and works.
+
+    The job sees to it that the output replaces nothing that matters, that all of the result comes from one
+    version of the inputs, and that the checkpoint goes once the result is whole.
+    """
 
     def __init__(
         self,
@@ -35,27 +43,58 @@ class Job:
         self.checkpoint: Checkpoint | None = None
         self._output = output
         self._resume = resume
+        self._shape: Shape | None = None
+        self._sources: list[Source] = []  # of the descriptors
 
     def catalog(self, arguments: Sequence[str], options: InputOptions, row_labels: bool = False) -> Catalog:
-        return open_catalog(self.files, arguments, options, row_labels)
+        catalog = open_catalog(self.files, arguments, options, row_labels)
+        self._sources += catalog.sources
+        return catalog
 
-    def start(self, catalog: Catalog | None = None, *settings: object) -> Output:
+    def start(self, catalog: Catalog | None = None, *settings: object, shape: Shape | None = None) -> Output:
         """Check the output against the inputs, and hand it over. There is no other way to get it.
 
-        A command that can resume gives its `catalog`, and all the `settings` that shape its result.
+        A command that can resume gives its `catalog`, and all the `settings` that shape its result. One
+        that writes a matrix gives its `shape`, by which an earlier one is known where no kind is recorded.
         """
+        self._shape = shape
+        self._check_output()
+        output = replace(self._output, last_check=self._last_check)
+        if not self._resume:
+            return output
+        if not catalog:
+            raise UsageError("--resume does not apply here: this job has no steps to save", "Leave it out.")
+        self.checkpoint = Checkpoint(output, self._key(catalog, settings))
+        return self.checkpoint.output
+
+    def abandon(self) -> None:
+        """For a signal handler: leave no unfinished file behind. The checkpoint stays."""
+        self._output.abandon()
+
+    def _check_output(self) -> None:
         self._output.check(self.files.includes)
-        if self._resume and catalog:
-            for source in catalog.sources:
-                if source.spooled:
-                    raise UsageError(f"--resume needs files, and {source.name} is a pipe")
-            files = [(source.path, source.size, source.modified) for source in catalog.sources]
-            key = digest(
-                __version__, files, catalog.fingerprint(), self.shard, self.machine.backend, *settings
-            )
-            self.checkpoint = Checkpoint(self._output, key)
-            return self.checkpoint.output
-        return self._output
+        kind = KINDS.get(self._output.kind)
+        self._output.check_replaceable(getattr(kind and kind.owner, "is_earlier", None), self._shape)
+
+    def _last_check(self) -> None:
+        """Much can happen while a job runs, so this comes just before each file appears."""
+        self.files.require_unchanged()
+        self._check_output()
+
+    def _key(self, catalog: Catalog, settings: tuple[object, ...]) -> str:
+        """A fingerprint of all that shapes the result.
+
+        Descriptors count by their files' versions. Models, labels and lists count by what they hold, since
+        a batch script may write them afresh each time that it starts.
+        """
+        sources = [*self._sources, *self.files.linked]
+        for source in sources:
+            if source.spooled:
+                raise UsageError(f"--resume needs files, and {source.name} is a pipe")
+        versions = [self.files.version(source) for source in sources]
+        return digest(
+            __version__, versions, catalog.fingerprint(), self.shard, self.machine.backend, *settings
+        )
 
     def __enter__(self) -> Job:
         return self
@@ -63,3 +102,6 @@ class Job:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if self.checkpoint:
             self.checkpoint.close(finished=not error)
+        if isinstance(error, Exception):
+            # A file that changes under its reader can fail in any way. The change is the cause to report.
+            self.files.require_unchanged()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -11,72 +12,68 @@ from fvcli.containers.formats import open_container, read
 from fvcli.containers.source import DAMAGED, Source, reading
 from fvcli.errors import FvError
 from fvcli.kinds.shards import read_from, unmarked
-from fvcli.output.matrices import Sheet, check_fits, export
+from fvcli.output.matrices import Admit, Sheet, check_fits, check_records_skipped, export
 from fvcli.output.publish import Output
 from fvcli.output.records import Datasets
 from fvcli.progress import progress
 
-BLOCK_VALUES = 1 << 20
-# The datasets beside a matrix, in the order in which an unsharded run writes them.
-BY_ROW = (
-    "names",
-    "counts",
-    "labels",
-    "groups",
-    "skipped_names",
-    "skipped_reasons",
-    "row_names",
-    "row_labels",
-)
-BY_COLUMN = ("column_names", "column_labels")
+PIECE_VALUES = 1 << 20
+# The datasets beside a matrix, in the order in which an unsharded run writes them. Each shard has its own
+# part of most of them, but every shard has all the columns.
+BY_ROW = ("names", "counts", "labels", "groups", "row_names", "row_labels", "row_groups")
+BY_COLUMN = ("column_names", "column_labels", "column_groups")
+SKIPPED = ("skipped_names", "skipped_reasons")
+
+
+def join_matrices(shards: list[Source], key: str, output: Output, admit: Admit) -> None:
+    sheet = joined_sheet(shards, key)
+    if sheet.datasets.get("skipped_names"):
+        check_records_skipped(output.format)
+    check_fits(output, sheet, admit)
+    export(output, sheet, joined_pieces(shards, key, sheet))
 
 
 def joined_sheet(shards: list[Source], key: str) -> Sheet:
     """All but the values of the matrix `key` of the `shards` together."""
-    matrix = read_from(shards[0], lambda container: _matrix(container, key))
+    first = read_from(shards[0], lambda container: _matrix(container, key))
     attrs = unmarked(open_container(shards[0]).attributes)
-    return Sheet(attrs, matrix.shape[1], matrix.dtype, _datasets(shards))
+    datasets = _joined(shards, BY_ROW) | _joined(shards[:1], BY_COLUMN) | _joined(shards, SKIPPED)
+    return Sheet(attrs, first.shape[1], first.dtype, datasets)
 
 
-def join_matrices(shards: list[Source], key: str, output: Output, memory: int) -> None:
-    sheet = joined_sheet(shards, key)
-    check_fits(output, sheet, memory)
-    export(output, sheet, joined_blocks(shards, key, sheet))
-
-
-def _datasets(shards: list[Source]) -> Datasets:
-    def load(container: Container, keys: tuple[str, ...]) -> Datasets:
-        found = {
-            key: read(counts) if (counts := container.array(key)) else container.texts(key) for key in keys
-        }
-        return {key: values for key, values in found.items() if values is not None}
-
-    parts = [read_from(source, lambda container: load(container, BY_ROW)) for source in shards]
-    joined: Datasets = {}
-    for key in BY_ROW:
-        if columns := [part[key] for part in parts if key in part]:
-            joined[key] = (
-                np.concatenate(columns) if key == "counts" else [text for texts in columns for text in texts]
-            )
-    return joined | read_from(shards[0], lambda container: load(container, BY_COLUMN))
-
-
-def _matrix(container: Container, key: str) -> Stored:
-    matrix, names = container.array(key), container.texts("names" if key == "vectors" else "row_names")
-    if not matrix or names is None or len(matrix.shape) != 2 or matrix.shape[0] != len(names):
-        raise FvError(f"its `{key}` does not fit its names", DAMAGED)
-    return matrix
-
-
-def joined_blocks(shards: list[Source], key: str, sheet: Sheet) -> Iterator[np.ndarray]:
-    step = max(BLOCK_VALUES // sheet.width, 1)
+def joined_pieces(shards: list[Source], key: str, sheet: Sheet) -> Iterator[np.ndarray]:
+    step = max(PIECE_VALUES // sheet.width, 1)
     with progress("merge", len(sheet.names)) as advance:
         for source in shards:
             with reading(source.name):
                 matrix = _matrix(open_container(source), key)
-                for start in range(0, matrix.shape[0], step):
-                    block = read(
-                        matrix, (slice(start, min(start + step, matrix.shape[0])), slice(0, sheet.width))
-                    )
-                    advance(len(block))
-                    yield block
+                count = matrix.shape[0]
+                for start in range(0, count, step):
+                    piece = read(matrix, (slice(start, min(start + step, count)), slice(0, sheet.width)))
+                    advance(len(piece))
+                    yield piece
+
+
+def _joined(shards: list[Source], keys: tuple[str, ...]) -> Datasets:
+    """Those of the datasets `keys` that the shards have, each end to end."""
+
+    def load(container: Container) -> Datasets:
+        found = {
+            key: read(array) if (array := container.array(key)) else container.texts(key) for key in keys
+        }
+        return {key: values for key, values in found.items() if values is not None}
+
+    loaded = [read_from(source, load) for source in shards]
+    joined: Datasets = {}
+    for key in keys:
+        if parts := [datasets[key] for datasets in loaded if key in datasets]:
+            joined[key] = list(chain(*parts)) if isinstance(parts[0], list) else np.concatenate(parts)
+    return joined
+
+
+def _matrix(container: Container, key: str) -> Stored:
+    matrix = container.array(key)
+    names = container.texts("names" if key == "vectors" else "row_names")
+    if not matrix or names is None or len(matrix.shape) != 2 or matrix.shape[0] != len(names):
+        raise FvError(f"its `{key}` does not fit its names", DAMAGED)
+    return matrix

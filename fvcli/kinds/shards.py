@@ -9,11 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from fvcli.containers.arrays import Container
 from fvcli.containers.formats import open_container
-from fvcli.containers.source import Source, reading
+from fvcli.containers.source import DAMAGED, Source, reading
 from fvcli.errors import FvError
 from fvcli.output.records import to_json
 
 Result = TypeVar("Result")
+MOST_PROBLEMS = 5  # in one message
 # What all the shards of one job have in common, and the word for each in a message.
 IDENTITY = {
     "fvcli_kind": "command",
@@ -26,6 +27,8 @@ IDENTITY = {
 
 
 class Shard(NamedTuple):
+    """Part `number`, from 0, of a job that is cut into `of` parts."""
+
     number: int
     of: int
 
@@ -41,44 +44,55 @@ def unmarked(attrs: dict[str, Any]) -> dict[str, Any]:
 
 def complete_set(sources: list[Source]) -> list[Source]:
     """`sources` in the order of their indices, if they are all the shards of one job."""
-    marks = []
-    for source in sources:
-        with reading(source.name):
-            attrs = open_container(source).attributes
-            if "shard_index" not in attrs:
-                raise FvError("it is not a shard", "merge takes the files that --shard wrote.")
-            marks.append((attrs["shard_index"], tuple(attrs[name] for name in IDENTITY)))
-    job = Counter(identity for _, identity in marks).most_common(1)[0][0]
-    example = next(source for source, mark in zip(sources, marks, strict=True) if mark[1] == job)
-    count, problems = job[list(IDENTITY).index("shard_count")], []
+    marks = [read_from(source, _mark) for source in sources]
+    # The job is the one that most of the files belong to.
+    job = Counter(mark.identity for mark in marks).most_common(1)[0][0]
+    example = next(mark for mark in marks if mark.identity == job)
     found: dict[int, Source] = {}
-    for source, (index, identity) in zip(sources, marks, strict=True):
+    problems = []
+    for source, shard, identity in marks:
         if identity != job:
-            what = next(word for word, a, b in zip(IDENTITY.values(), identity, job, strict=True) if a != b)
-            problems.append(
-                f"{source.name} is a foreign shard {index}: it has another {what} than {example.name}"
-            )
-        elif index in found:
-            problems.append(f"shard {index} is repeated: {found[index].name} and {source.name}")
+            differences = zip(IDENTITY.values(), identity, job, strict=True)
+            what = next(word for word, theirs, ours in differences if theirs != ours)
+            reason = f"it has another {what} than {example.source.name}"
+            problems.append(f"{source.name} is a foreign shard {shard.number}: {reason}")
+        elif shard.number in found:
+            problems.append(f"shard {shard.number} is repeated: {found[shard.number].name} and {source.name}")
         else:
-            found[index] = source
-    missing = _ranges(sorted(found), count)
-    if missing:
-        problems.append(f"of {count} shards, these are missing: {missing}")
-    if problems:
-        shown = "\n".join(problems[:5] + problems[5:][-1:])
-        raise FvError(
-            shown, f"Run these indices again: {missing}" if missing else "Leave the extra files out."
-        )
-    return [found[index] for index in range(count)]
+            found[shard.number] = source
+    count = example.shard.of
+    shown = problems[:MOST_PROBLEMS]
+    if missing := _missing(sorted(found), count):
+        shown.append(f"of {count} shards, these are missing: {missing}")
+    if shown:
+        remedy = f"Run these indices again: {missing}" if missing else "Leave the extra files out."
+        raise FvError("\n".join(shown), remedy)
+    return [found[number] for number in range(count)]
 
 
-def _ranges(present: list[int], count: int) -> str:
-    """The other indices under `count`, as sbatch --array takes them."""
-    gaps = [(low + 1, high - 1) for low, high in pairwise([-1, *present, count]) if high - low > 1]
-    return ",".join(
-        f"{low}-{high}" if high - low > 1 else ",".join(map(str, range(low, high + 1))) for low, high in gaps
-    )
+class _Mark(NamedTuple):
+    source: Source
+    shard: Shard
+    identity: tuple[Any, ...]  # the values of IDENTITY
+
+
+def _mark(container: Container) -> _Mark:
+    attrs = container.attributes
+    if "shard_index" not in attrs:
+        raise FvError("it is not a shard", "merge takes the files that --shard wrote.")
+    if not all(name in attrs for name in IDENTITY):
+        raise FvError("it lacks some of a shard's attributes", DAMAGED)
+    shard = Shard(attrs["shard_index"], attrs["shard_count"])
+    return _Mark(container.source, shard, tuple(attrs[name] for name in IDENTITY))
+
+
+def _missing(present: list[int], count: int) -> str:
+    """The other indices under `count`, as sbatch --array takes them: 1-3,5,6."""
+    words = []
+    for before, after in pairwise([-1, *present, count]):
+        gap = range(before + 1, after)
+        words += [f"{gap[0]}-{gap[-1]}"] if len(gap) > 2 else list(map(str, gap))
+    return ",".join(words)
 
 
 def read_from(source: Source, reader: Callable[[Container], Result]) -> Result:

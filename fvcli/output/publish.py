@@ -9,27 +9,28 @@ import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
-import h5py
-
 from fvcli.errors import FvError, UsageError
+from fvcli.output.existing import Existing, Shape
 
 COPY_BYTES = 1 << 20
-TEXT_FORMATS = ("csv", "tsv", "libsvm", "json")
-
-# Temporary files with names, which a signal handler removes before the process ends.
-unfinished: set[str] = set()
+TEXT_FORMATS = ("csv", "tsv", "libsvm", "json", "pairs")
 
 
 @dataclass(frozen=True)
 class Output:
+    """Where a result goes. `publish` gives the file to write."""
+
     target: str
     format: str = "h5"
     force: bool = False
     kind: str = ""
     workspace: str | None = None  # a folder beside it for the temporary files
+    last_check: Callable[[], None] | None = None  # may still refuse, once all is written
+    # The temporary files that have names. Copies of an Output share the set.
+    _unfinished: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @property
     def is_stream(self) -> bool:
@@ -45,34 +46,43 @@ class Output:
         return self.workspace or os.path.dirname(os.path.realpath(self.target))
 
     def check(self, is_input: Callable[[str], bool]) -> None:
-        """Refuse now what would fail, or destroy something, after the work."""
+        """Refuse now a place that would fail after the work, or that holds an input."""
         if self.target == "-":
             if self.format not in TEXT_FORMATS and sys.stdout.isatty():
-                raise UsageError(
-                    f"-o - would write {self.format} to the terminal", "Pipe it, or name a file."
-                )
+                cause = f"-o - would write {self.format} to the terminal"
+                raise UsageError(cause, "Pipe it, or name a file.")
             return
         if os.path.isdir(self.target) or self.target.endswith(os.sep):
             raise FvError(f"{self.target}: the output is a folder", "Name a file.")
         if self.is_stream:
             return
         if not os.access(self.folder, os.W_OK | os.X_OK) or not os.path.isdir(self.folder):
-            raise FvError(
-                f"{self.target}: its folder is missing or read-only", "Make the folder, or use another."
-            )
-        if not os.path.exists(self.target):
-            return
-        if is_input(self.target):
+            cause = f"{self.target}: its folder is missing or read-only"
+            raise FvError(cause, "Make the folder, or use another.")
+        if os.path.exists(self.target) and is_input(self.target):
             raise FvError(f"{self.target}: the output is one of the inputs", "Choose another name with -o.")
-        self.check_replaceable()
 
-    def check_replaceable(self) -> None:
-        if not self.force and h5py.is_hdf5(self.target) and _kind(self.target) != self.kind:
-            cause = f"{self.target}: this HDF5 file is not an earlier {self.kind} output"
-            raise FvError(cause, "Choose another name, or replace it with --force.")
+    def check_replaceable(
+        self, is_earlier: Callable[[Existing], bool] | None = None, shape: Shape | None = None
+    ) -> None:
+        """An output replaces only what could be an earlier output of the same kind.
+
+        Most files record their kind. For those that do not, `is_earlier` judges by what they hold.
+        """
+        if self.force or self.is_stream or not os.path.exists(self.target):
+            return
+        if not os.path.getsize(self.target):  # as mktemp leaves it
+            return
+        found = Existing(self.target, shape)
+        if found.kind == self.kind or (not found.kind and is_earlier and is_earlier(found)):
+            return
+        what = f"it is a {found.kind} file" if found.kind else "this file exists"
+        cause = f"{self.target}: {what}, and is not an earlier {self.kind} output"
+        raise FvError(cause, "Choose another name with -o, or replace it with --force.")
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
+        """Explain a failure of the disk inside."""
         try:
             yield
         except BrokenPipeError:
@@ -87,6 +97,28 @@ class Output:
         """A seekable file that becomes the output if the block ends well."""
         with self.writing(), self._to_stream() if self.is_stream else self._to_file() as file:
             yield file
+            if self.last_check:
+                self.last_check()
+
+    @contextlib.contextmanager
+    def temporary(self) -> Iterator[IO[bytes]]:
+        """A hidden file in its folder, which goes when the block ends."""
+        stem = os.path.basename(os.path.realpath(self.target))[:50]
+        path = os.path.join(self.folder, f".{stem}.{os.urandom(4).hex()}.part")
+        self._unfinished.add(path)
+        try:
+            with open(path, "x+b") as file:
+                yield file
+        finally:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+            self._unfinished.discard(path)
+
+    def abandon(self) -> None:
+        """Remove its temporary files at once: a signal is ending the process."""
+        for path in list(self._unfinished):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
 
     @contextlib.contextmanager
     def _to_stream(self) -> Iterator[IO[bytes]]:
@@ -99,28 +131,14 @@ class Output:
     @contextlib.contextmanager
     def _to_file(self) -> Iterator[IO[bytes]]:
         target = os.path.realpath(self.target)  # through a link, not over it
-        partial = os.path.join(self.folder, f".{os.path.basename(target)[:50]}.{os.urandom(4).hex()}.part")
-        unfinished.add(partial)
-        try:
-            with open(partial, "x+b") as file:
-                with contextlib.suppress(OSError):  # there may be no earlier file, or no modes here
-                    os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(partial, target)
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(partial)
-            unfinished.discard(partial)
-
-
-def _kind(path: str) -> str | None:
-    try:
-        with h5py.File(path, "r", locking=False) as file:
-            return file.attrs.get("fvcli_kind")
-    except OSError:
-        return None
+        with self.temporary() as file:
+            with contextlib.suppress(OSError):  # there may be no earlier file, or no modes here
+                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
+            os.replace(file.name, target)
 
 
 def append(file: IO[bytes], data: memoryview) -> None:

@@ -34,13 +34,15 @@ class Scratch:
         for i, run in enumerate(runs):
             self._write_at(((row + i) * self.width + column) * self.dtype.itemsize, run.view(np.uint8))
 
-    def blocks(self, rows: int) -> Iterator[np.ndarray]:
+    def pieces(self, rows: int) -> Iterator[np.ndarray]:
         """The first `rows` rows, a piece at a time."""
         with progress("write", rows) as advance:
             for data in self._read(rows):
                 piece = np.frombuffer(data, self.dtype).reshape(-1, self.width)
                 yield piece
                 advance(len(piece))
+
+    blocks = pieces
 
     def _write_at(self, offset: int, data: np.ndarray) -> None:
         while len(data):

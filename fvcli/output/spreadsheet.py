@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import IO
 
+SEPARATORS = {"csv": ",", "tsv": "\t"}
 NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
@@ -21,8 +22,13 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if risky and not is_number(cell) else cell
 
 
-def write_row(file: IO[bytes], format: str, cells: Iterable[object]) -> None:
+def joined(format: str, cells: Iterable[object]) -> str:
+    """The cells as one line, quoted where they need it, with no line ending."""
     # Under its own line ending, the writer quotes cells that hold either half of it.
     line = io.StringIO()
-    csv.writer(line, delimiter="\t" if format == "tsv" else ",").writerow(cells)
-    file.write(line.getvalue().removesuffix("\r\n").encode() + b"\n")
+    csv.writer(line, delimiter=SEPARATORS[format]).writerow(cells)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def write_row(file: IO[bytes], format: str, cells: Iterable[object]) -> None:
+    file.write(joined(format, cells).encode() + b"\n")

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
 
 from fvcli.backends import Backend
-from fvcli.engine.executor import Machine
+from fvcli.core.highest import Highest, Scores, highest
+from fvcli.engine.executor import Machine, Result
 from fvcli.errors import FvError
 from fvcli.kinds.vectors import Vectors
 from fvcli.progress import progress
 
-MOST_SIDE, STRIP_BYTES = (
-    1280,
-    16384,
-)  # a task holds two strips of that many bytes from each of that many vectors
+MOST_SIDE = 1280  # vectors on each side of a tile
+READ_BYTES = 16384  # of each vector at once, so that a task's memory does not grow with their length
+MOST_KEPT = 1 << 23  # scores: under a large --top, tiles have fewer rows
 
 
 class Tile(NamedTuple):
     rows: range
     columns: range
+
+    @property
+    def mirror(self) -> Tile:
+        return Tile(self.columns, self.rows)
 
 
 class Operands(NamedTuple):
@@ -31,54 +37,56 @@ class Operands(NamedTuple):
     transpose: bool = False
 
 
-def sides(count: int) -> list[range]:
-    """Runs of nearly one length."""
-    step = -(-count // -(-count // MOST_SIDE))
+def sides(count: int, most: int = MOST_SIDE) -> list[range]:
+    """The fewest runs of at most `most` that cover `count` things, all of nearly one length."""
+    step = math.ceil(count / math.ceil(count / most))
     return [range(start, min(start + step, count)) for start in range(0, count, step)]
 
 
 @dataclass(frozen=True)
 class Multiply:
+    """The task that computes one tile."""
+
     backend: Backend
     dtype: np.dtype
-    top: int | None = None  # keep only each row's highest scores
 
     @np.errstate(all="ignore")
-    def __call__(self, operands: Operands) -> tuple[np.ndarray, np.ndarray | None]:
+    def __call__(self, operands: Operands) -> np.ndarray:
         left, right, transpose = operands
         total = np.zeros((len(left.rows), len((right or left).rows)), self.dtype)
-        product, step = np.empty_like(total), STRIP_BYTES // self.dtype.itemsize
+        product = np.empty_like(total)
+        step = READ_BYTES // self.dtype.itemsize
         for start in range(0, left.length, step):
-            strip = slice(start, min(start + step, left.length))
-            first = left.read(strip).astype(self.dtype, copy=False)
-            self.backend.dot_products(
-                first, right.read(strip).astype(self.dtype, copy=False) if right else first, product
-            )
+            columns = slice(start, min(start + step, left.length))
+            first = left.read(columns).astype(self.dtype, copy=False)
+            # Given one array twice, BLAS computes only half of the square.
+            second = right.read(columns).astype(self.dtype, copy=False) if right else first
+            self.backend.dot_products(first, second, product)
             total += product
         if not np.isfinite(total).all():
             for vectors in (left, right or left):
                 for _ in vectors.blocks():  # names the vector that is not finite, if one is
                     pass
             raise FvError(f"{left.file}: the dot products overflow {self.dtype}", "Add --precision double.")
-        total = total.T if transpose else total
-        return highest(total, np.arange(total.shape[1])[None], self.top) if self.top else (total, None)
+        return total.T if transpose else total
 
 
-def highest(scores: np.ndarray, indices: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's `count` highest scores, falling, and their indices. Ties go to the earlier."""
-    count = min(count, scores.shape[1])
-    least = np.partition(scores, -count, axis=1)[:, -count, None]
-    above, level = scores > least, scores == least
-    chosen = above | (
-        level & (level.cumsum(axis=1, dtype=np.int32) <= count - above.sum(axis=1, keepdims=True))
-    )
-    scores, indices = (np.broadcast_to(a, chosen.shape)[chosen].reshape(-1, count) for a in (scores, indices))
-    order = np.argsort(-scores, axis=1, kind="stable")
-    return np.take_along_axis(scores, order, 1), np.take_along_axis(indices, order, 1)
+@dataclass(frozen=True)
+class Select:
+    """The task that computes one tile, and returns only each row's `top` highest scores."""
+
+    multiply: Multiply
+    top: int
+
+    def __call__(self, operands: Operands) -> Scores:
+        values = self.multiply(operands)
+        return highest(Scores(values, np.arange(values.shape[1], dtype=np.int32)[None]), self.top)
 
 
 @dataclass(frozen=True)
 class Product:
+    """left @ right.T. Its methods take the tiles' rows as `row_sides`: `sides`, or a shard's run of them."""
+
     left: Vectors
     right: Vectors | None  # None for the square kernel
     machine: Machine
@@ -89,44 +97,66 @@ class Product:
 
     @property
     def dtype(self) -> np.dtype:
-        return (
-            np.dtype("f8")
-            if self.machine.backend.double
-            else np.promote_types(self.left.dtype, self.columns.dtype)
-        )
+        if self.machine.backend.double:
+            return np.dtype("f8")
+        return np.promote_types(self.left.dtype, self.columns.dtype)
 
-    def tiles(self, bands: list[range]) -> list[Tile]:
-        return [Tile(rows, columns) for rows in bands for columns in sides(len(self.columns.rows))]
-
-    def compute(
-        self, tiles: list[Tile], top: int | None = None
-    ) -> Iterator[tuple[Tile, np.ndarray, np.ndarray | None]]:
-        side = min(max(len(self.left.rows), len(self.columns.rows)), MOST_SIDE)
-        needed = side * (3 * STRIP_BYTES + 5 * side * self.dtype.itemsize)
-        sources = [self.left.matrix.source, self.columns.matrix.source]
-        multiply = Multiply(self.machine.backend, self.dtype, top)
-        with (
-            self.machine.executor(needed, sources) as executor,
-            progress("kernel", len(tiles), "tiles") as advance,
-        ):
-            for tile, result in zip(tiles, executor.map(multiply, map(self._operands, tiles)), strict=True):
-                advance(1)
-                yield tile, result[0], result[1]
-
-    def symmetric_tiles(self, bands: list[range]) -> Iterator[tuple[Tile, np.ndarray]]:
-        """Every tile of the `bands`. One whose mirror image is among them is computed once."""
-        tiles = self.tiles(bands)
-        mirrored = (
-            set()
-            if self.right
-            else {t for t in tiles if t.columns in bands and t.columns.start > t.rows.start}
-        )
-        needed = [tile for tile in tiles if Tile(tile.columns, tile.rows) not in mirrored]
+    def symmetric_tiles(self, row_sides: list[range], held: int = 0) -> Iterator[tuple[Tile, np.ndarray]]:
+        """Every tile, in no order. One whose mirror image is among them is computed once."""
+        tiles = self._tiles(row_sides)
+        mirrored = set()
+        if not self.right:
+            mirrored = {
+                tile for tile in tiles if tile.columns in row_sides and tile.columns.start > tile.rows.start
+            }
+        needed = [tile for tile in tiles if tile.mirror not in mirrored]
         needed.sort(key=lambda tile: tile.rows == tile.columns)  # those take half as long, so they go last
-        for tile, values, _ in self.compute(needed):
+        task = Multiply(self.machine.backend, self.dtype)
+        for tile, values in self._map(task, needed, self._task_bytes(row_sides), held):
             yield tile, values
             if tile in mirrored:
-                yield Tile(tile.columns, tile.rows), values.T
+                yield tile.mirror, values.T
+
+    def nearest(self, row_sides: list[range], top: int) -> Iterator[Scores]:
+        """Each row's `top` highest scores and their columns, a few rows at a time, in order."""
+        most_rows = max(MOST_KEPT // top, 1)
+        row_sides = [side[cut.start : cut.stop] for side in row_sides for cut in sides(len(side), most_rows)]
+        rows = max(map(len, row_sides), default=0)
+        task = Select(Multiply(self.machine.backend, self.dtype), top)
+        held = Highest.bytes_for(rows, top, MOST_SIDE, self.dtype)
+        results = self._map(task, self._tiles(row_sides), self._task_bytes(row_sides, top), held)
+        for side, of_side in groupby(results, key=lambda result: result[0].rows):
+            best = Highest(len(side), top, MOST_SIDE, self.dtype)
+            for tile, (values, indices) in of_side:
+                best.add(Scores(values, indices + tile.columns.start))
+            yield from best.pieces()
+            del best  # before the next one is made
+
+    def _tiles(self, row_sides: list[range]) -> list[Tile]:
+        return [Tile(rows, columns) for rows in row_sides for columns in sides(len(self.columns.rows))]
+
+    def _task_bytes(self, row_sides: list[range], top: int = 0) -> int:
+        rows = max(map(len, row_sides), default=1)
+        columns = min(len(self.columns.rows), MOST_SIDE)
+        size = self.dtype.itemsize
+        # Each operand may exist as it was read and as it was joined or converted.
+        operands = 2 * (rows + columns) * min(self.left.length * size, READ_BYTES)
+        # The sum, the term being added to it, and the results that wait for their turn.
+        tiles = 5 * rows * columns * size
+        selecting = rows * (columns * 12 + min(top, columns) * 40) if top else 0
+        return operands + tiles + selecting
+
+    def _map(
+        self, task: Callable[[Operands], Result], tiles: list[Tile], task_bytes: int, held: int
+    ) -> Iterator[tuple[Tile, Result]]:
+        sources = [self.left.matrix.source, self.columns.matrix.source]
+        with (
+            self.machine.executor(task_bytes, sources, held=held) as executor,
+            progress("kernel", len(tiles), "tiles") as advance,
+        ):
+            for tile, result in zip(tiles, executor.map(task, map(self._operands, tiles)), strict=True):
+                advance(1)
+                yield tile, result
 
     def _operands(self, tile: Tile) -> Operands:
         if self.right:
@@ -141,10 +171,8 @@ class Product:
 def square_kernel(vectors: Vectors, machine: Machine) -> np.ndarray:
     """In memory, and in float64."""
     count = len(vectors.rows)
-    kernel, product = (
-        np.empty((count, count)),
-        Product(vectors, None, replace(machine, backend=machine.backend.in_double())),
-    )
-    for (rows, columns), values in product.symmetric_tiles(sides(count)):
+    product = Product(vectors, None, replace(machine, backend=machine.backend.in_double()))
+    kernel = np.empty((count, count))
+    for (rows, columns), values in product.symmetric_tiles(sides(count), held=kernel.nbytes):
         kernel[rows.start : rows.stop, columns.start : columns.stop] = values
     return kernel

@@ -11,6 +11,7 @@ import click
 
 from fvcli.cli.command import FILE, Given, Group, choice, flag, option, shard
 from fvcli.cli.options.machine import machine_for
+from fvcli.cli.signals import ending_on_signals
 from fvcli.errors import UsageError
 from fvcli.kinds import KINDS
 
@@ -19,72 +20,38 @@ if TYPE_CHECKING:
     from fvcli.engine.job import Job
     from fvcli.output.publish import Output
 
-SYNONYMS = {"hdf5": "h5", "hdf": "h5", "svm": "libsvm"}
-# Suffixes that promise a format, which must not be given to a file of another.
-KNOWN = {name for kind in KINDS.values() for name in kind.formats} | {
-    "jpg",
-    "jpeg",
-    "gif",
-    "tif",
-    "tiff",
-    "xlsx",
-}
+SYNONYMS = {"hdf5": "h5", "hdf": "h5", "svm": "libsvm", "svmlight": "libsvm"}
+SUFFIX_OF = {"hloc": "h5", "pairs": "txt"}  # the formats that are not named after their suffix
+TEXT_SUFFIXES = ("txt", "text")
+# Suffixes that promise a format which fvcli does not write.
+FOREIGN_SUFFIXES = """
+    pt pth ckpt pkl pickle joblib onnx keras gguf tfrecord faiss bvecs ivecs fbin ark scp htk
+    parquet pq feather arrow ipc orc avro zarr nc h5ad lmdb db sqlite sqlite3 rds rda rdata jld jld2 mtx arff
+    xls xlsx ods jsonl ndjson yaml yml toml xml html htm md tex doc docx
+    jpg jpeg gif tif tiff bmp webp eps ps wav fits
+    gz bz2 xz zst lz4 zip tar tgz 7z
+"""
+PROMISING = {*FOREIGN_SUFFIXES.split(), *(name for kind in KINDS.values() for name in kind.formats)}
+
 SHARD = option("--shard", "Do part I of N, from 0; merge joins the parts.", metavar="I/N", type=shard)
 RESUME = flag("--resume", "Keep checkpoints, and carry on from the last one.")
 
 
 def output_group(*kinds: str, extra: tuple[click.Option, ...] = (), required: bool = False) -> Group:
+    """The options of a command that writes one of these `kinds`, usually the first."""
     formats = list(dict.fromkeys(name for kind in kinds for name in KINDS[kind].formats))
+    accepted = [*formats, "hdf5"] if "h5" in formats else formats
     infix = KINDS[kinds[0]].infix
     default = f"STEM.{infix}.h5" if infix else "-"
     help = "A file, or - for standard output." + ("" if required else f"  [default: {default}]")
     options = [
         option("-o --output", help, metavar="FILE", type=FILE, required=required),
         option(
-            "--format",
-            f"{', '.join(formats)}.  [default: by suffix]",
-            metavar="NAME",
-            type=choice(*formats, *(["hdf5"] * ("h5" in formats))),
+            "--format", f"{', '.join(formats)}.  [default: by suffix]", metavar="NAME", type=choice(*accepted)
         ),
-        flag("--force", "Replace an HDF5 file of another kind."),
+        flag("--force", "Replace a file that is no earlier output of this kind."),
     ]
     return Group("Output", [*options, *extra], "writing")
-
-
-def _output_for(writing: Given, kind: str, inputs: tuple[str, ...] = ()) -> Output:
-    from fvcli.output.publish import Output
-
-    target, sharded = writing.get("output"), "shard" in writing
-    if target is None and (sharded or KINDS[kind].infix):
-        if (
-            sharded
-            or len(inputs) != 1
-            or inputs[0].partition("::")[0] in ("-", "@-")
-            or inputs[0].startswith("/dev/fd/")
-        ):
-            raise UsageError(
-                "with several inputs, standard input or --shard, the output needs a name", "Add -o FILE."
-            )
-        extension = writing.get("format", "h5").replace("hdf5", "h5").replace("hloc", "h5")
-        target = f"{_stem(inputs[0])}.{KINDS[kind].infix}.{extension}"
-    formats = ("h5",) if sharded else KINDS[kind].formats
-    asked = writing.get("format") or os.path.splitext(target or "")[1][1:].lower()
-    asked = SYNONYMS.get(asked, asked)
-    if asked in KNOWN and asked not in formats:
-        what = "a shard" if sharded else f"this result ({kind})"
-        raise UsageError(f"{what} cannot be written as {asked}", f"Its formats are {', '.join(formats)}.")
-    usual = "h5" if "h5" in formats and not Output(target or "-").is_stream else formats[0]
-    if sharded:
-        kind = next((name for name, other in KINDS.items() if other.shard_of == kind), kind)
-    return Output(target or "-", asked if asked in formats else usual, writing["force"], kind)
-
-
-def _stem(argument: str) -> str:
-    from fvcli.inputs.arguments import split_path
-
-    path = os.path.abspath(split_path(argument)[0].removeprefix("@"))
-    name = os.path.basename(path)
-    return name if os.path.isdir(path) else os.path.splitext(name)[0].removesuffix(".fv")
 
 
 @contextmanager
@@ -97,7 +64,56 @@ def job_for(
 
     output = _output_for(writing, kind, inputs)
     part = Shard(*writing["shard"]) if "shard" in writing else None
-    with Job(output, machine_for(running), part, writing.get("resume", False), files) as job:
+    job = Job(output, machine_for(running), shard=part, resume=writing.get("resume", False), files=files)
+    with ending_on_signals(job.abandon), job:
         yield job
     if "output" not in writing and output.target != "-":
         click.echo(output.target)  # a script needs the name that fvcli chose
+
+
+def _output_for(writing: Given, kind: str, inputs: tuple[str, ...]) -> Output:
+    from fvcli.output.publish import Output
+
+    target = writing.get("output") or _default_target(writing, kind, inputs)
+    if "shard" in writing:
+        format = _format(writing, target, "a shard", ("h5",))
+        kind = next((name for name, other in KINDS.items() if other.shard_of == kind), kind)
+    else:
+        format = _format(writing, target, f"this result ({kind})", KINDS[kind].formats)
+    return Output(target, format, force=writing["force"], kind=kind)
+
+
+def _default_target(writing: Given, kind: str, inputs: tuple[str, ...]) -> str:
+    """STEM.INFIX.SUFFIX in the current folder, or standard output for a kind with no infix."""
+    from fvcli.inputs.arguments import split_path
+
+    infix = KINDS[kind].infix
+    if not infix and "shard" not in writing:
+        return "-"
+    path = split_path(inputs[0])[0].removeprefix("@") if len(inputs) == 1 else "-"
+    if "shard" in writing or path == "-" or path.startswith("/dev/fd/"):
+        cause = "with several inputs, standard input or --shard, the output needs a name"
+        raise UsageError(cause, "Add -o FILE.")
+    name = os.path.basename(os.path.abspath(path))
+    stem = name if os.path.isdir(path) else os.path.splitext(name)[0].removesuffix(".fv")
+    format = writing.get("format", "h5")
+    return f"{stem}.{infix}.{(SYNONYMS | SUFFIX_OF).get(format, format)}"
+
+
+def _format(writing: Given, target: str, what: str, formats: tuple[str, ...]) -> str:
+    """The one of `formats` that --format names, or else that the suffix promises, or else the usual one."""
+    from fvcli.output.publish import TEXT_FORMATS, Output
+
+    asked = writing.get("format") or os.path.splitext(target)[1][1:].lower()
+    asked = SYNONYMS.get(asked, asked)
+    if asked in formats:
+        return asked
+    if asked in TEXT_SUFFIXES:
+        # Any text would do, so the result must have one obvious form as text.
+        for format in ("pairs", formats[0]):
+            if format in formats and format in TEXT_FORMATS:
+                return format
+    if asked in PROMISING or asked in TEXT_SUFFIXES:
+        remedy = f"Its formats are {', '.join(formats)}. Use one as the suffix, or give it with --format."
+        raise UsageError(f"{what} cannot be written as {asked}", remedy)
+    return "h5" if "h5" in formats and not Output(target).is_stream else formats[0]
