@@ -6,12 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
+from in_process import call, refused
 from support import SAMPLE, command, fails, load, report, run, shell
 
 from fvcli import progress
-from fvcli.cli.main import COMMANDS
+from fvcli.cli.main import COMMANDS, fvcli
 from fvcli.engine import limits
 from fvcli.engine.memory import default_memory
 
@@ -36,8 +38,9 @@ def test_the_main_commands_import_nothing_heavy(model, given):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_is_short_and_has_an_example(name):
-    text = run(name, "--help").stdout
+def test_help_is_short_and_has_an_example(name, capsys):
+    call(name, "--help")
+    text = capsys.readouterr().out
     assert f"Example:\n  fvcli {name} " in text
     assert len(text.splitlines()) <= 80
 
@@ -69,12 +72,29 @@ def test_default_names_are_printed_and_nothing_else():
         ("fit-gmm a.npy --memory 512", "512M"),
         ("fit-gmm a.npy --layout XY", "does not name the axes"),
         ("fit-gmm a.npy --whiten", "--pca"),
+        ("predict a.npy -m a.h5 --model b.h5", "-m/--model takes one value"),
         ("kernel a.npy --preset plain", "-m MODEL"),
         ("mle a.npy --family poisson --ddof 1", "no covariance"),
     ],
 )
 def test_bad_usage(given, cause):
     fails(given, saying=cause, status=2)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_no_option_drops_a_value(name):
+    parameters = fvcli.get_command(None, name).params
+    files = ["x"] * sum(isinstance(p, click.Argument) for p in parameters)
+    for option in parameters:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            refused(name, *files, option.opts[0], "1", option.opts[-1], "1", saying="given 2 times", status=2)
+
+
+def test_a_system_without_posix_signals():
+    code = "import signal; del signal.SIGHUP; from fvcli.cli.main import main; main()"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "Linux and macOS" in done.stderr
 
 
 def test_a_traceback_only_when_asked():
@@ -120,3 +140,17 @@ def test_limits_follow_the_cgroup_and_slurm(monkeypatch):
     assert (limits.default_threads(), default_memory()) == (3, 300 << 20)
     found = run("info", env={"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "350"}).stdout.split()
     assert found[-4:] == ["threads", "1", "memory", "75M"]
+
+
+def test_limits_under_memory_high_and_cgroups_of_version_1(monkeypatch):
+    os.makedirs("groups/cpuacct,cpu/job")
+    os.makedirs("groups/job")
+    Path("own").write_text("4:cpu,cpuacct:/job\n3:cpuset:/\n0::/job\n")
+    Path("groups/cpuacct,cpu/job/cpu.cfs_quota_us").write_text("500000\n")
+    Path("groups/cpuacct,cpu/job/cpu.cfs_period_us").write_text("100000\n")
+    Path("groups/job/memory.max").write_text("max\n")
+    Path("groups/job/memory.high").write_text(f"{450 << 20}\n")
+    monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(limits, "MEMBERSHIP", Path("own"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    assert (limits.default_threads(), default_memory()) == (5, 150 << 20)

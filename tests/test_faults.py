@@ -11,6 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from in_process import call, refused
 from support import SAMPLE, command, fails, load, run, save_hdf5, shell
 
 
@@ -18,7 +19,8 @@ def start_long_encode(model, sift):
     np.save("long.npy", np.tile(sift[:18000], (20, 1)).reshape(-1, 1000, 128))
     Path("out.npy").write_text("earlier")
     process = subprocess.Popen(
-        command("encode long.npy -o out.npy --backend numpy --threads 1 -m", model), stderr=subprocess.PIPE
+        command("encode long.npy -o out.npy --force --backend numpy --threads 1 -m", model),
+        stderr=subprocess.PIPE,
     )
     while not any(name.endswith(".part") for name in os.listdir()):
         assert process.poll() is None
@@ -53,7 +55,7 @@ def test_signals(model, sift, number):
 def test_a_file_size_limit(model, given, limit):
     Path("out").write_text("earlier")
     capped = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))}
-    message = fails(given, SAMPLE, "-m", model, saying=["out", "File too large"], **capped)
+    message = fails(given, "--force", SAMPLE, "-m", model, saying=["out", "File too large"], **capped)
     assert len(message.splitlines()) == 2
     assert os.listdir() == ["out"]
     assert Path("out").read_text() == "earlier"
@@ -94,8 +96,8 @@ def test_an_input_is_never_replaced(model, sift):
     np.save("x.npy", sift[None, :9])
     os.link("x.npy", "alias.npy")
     Path("y.csv").write_text("x/0,a\n")
-    fails("encode x.npy -o alias.npy --force -m", model, saying="one of the inputs")
-    fails("encode x.npy --labels y.csv -o y.csv -m", model, saying="one of the inputs")
+    refused("encode x.npy -o alias.npy --force -m", model, saying="one of the inputs")
+    refused("encode x.npy --labels y.csv -o y.csv -m", model, saying="one of the inputs")
     with open("x.npy", "rb") as file:
         fails("encode - -o x.npy -m", model, stdin=file, saying="one of the inputs")
     assert (np.load("x.npy") == sift[:9]).all()
@@ -104,30 +106,22 @@ def test_an_input_is_never_replaced(model, sift):
 def test_outputs_inside_the_input_folder(sift):
     np.save("x.npy", sift[:90])
     for _ in range(2):
-        run("fit-gmm . -k 2 -o model.h5")
-        run("encode . -m model.h5 -o vectors.h5")
+        call("fit-gmm . -k 2 -o model.h5")
+        call("encode . -m model.h5 -o vectors.h5")
     assert load("vectors.h5")["names"] == ["x"]
-    fails("encode . -m model.h5 -o x.npy", saying="one of the inputs")
-    fails("fit-gmm . --init model.h5 -o model.h5", saying="one of the inputs")
+    refused("encode . -m model.h5 -o x.npy", saying="one of the inputs")
+    refused("fit-gmm . --init model.h5 -o model.h5", saying="one of the inputs")
 
 
 def test_a_linked_file_is_an_input_too(model, sift):
     save_hdf5("real.h5", {"x": sift[:9]})
     save_hdf5("x.h5", {"x": h5py.ExternalLink("real.h5", "x")})
-    fails("encode x.h5 -o real.h5 --force -m", model, saying="one of the inputs")
-
-
-def test_other_hdf5_files_need_force(model, vectors):
-    save_hdf5("precious.h5", {"x": [1]})
-    fails("kernel", vectors, "-o precious.h5", saying="--force")
-    run("kernel", vectors, "-o precious.h5 --force")
-    fails("encode", SAMPLE, "-m", model, "-o precious.h5", saying="--force")
-    assert "kernel" in load("precious.h5")
+    refused("encode x.h5 -o real.h5 --force -m", model, saying="one of the inputs")
 
 
 def test_a_missing_folder_is_found_before_the_work():
     np.save("x.npy", [[np.nan], [1]])
-    fails("fit-gmm x.npy -k 1 -o nowhere/m.h5", saying="its folder is missing")
+    refused("fit-gmm x.npy -k 1 -o nowhere/m.h5", saying="its folder is missing")
 
 
 def test_many_files_under_a_limit_of_open_files(model, sift):

@@ -4,20 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from in_process import call, refused
 from numpy.testing import assert_allclose
-from support import SAMPLE, distance, fails, load, report, run, save_packed
+from support import SAMPLE, distance, load, report, save_packed
 
 
 def shards(count, *arguments):
     """Runs them, and returns their names out of order."""
     for i in range(count):
-        run(*arguments, f"--shard {i}/{count} -o part{i}.h5")
+        call(*arguments, f"--shard {i}/{count} -o part{i}.h5")
     return " ".join(f"part{i}.h5" for i in np.random.default_rng(0).permutation(count))
 
 
 def assert_merges_exactly(count, *arguments, output="h5"):
-    run(*arguments, f"-o whole.{output}")
-    run("merge", shards(count, *arguments), f"-o merged.{output}")
+    call(*arguments, f"-o whole.{output}")
+    call("merge", shards(count, *arguments), f"-o merged.{output}")
     assert Path(f"merged.{output}").read_bytes() == Path(f"whole.{output}").read_bytes()
 
 
@@ -37,6 +38,9 @@ def test_skipped_items_are_recorded_once(model, sift):
     save_packed("x.h5", [sift[:5], sift[:5] * np.nan, sift[5:9]])
     Path("bad.npy").write_text("junk")
     assert_merges_exactly(3, "encode x.h5 bad.npy --on-error skip -m", model)
+    os.mkdir("kernel")
+    os.chdir("kernel")
+    assert_merges_exactly(2, "kernel ../x.h5 --on-error skip -m", model)
 
 
 @pytest.mark.parametrize(
@@ -51,35 +55,37 @@ def test_kernels(given, output):
 
 @pytest.mark.parametrize("options", ["", "--adapt 16", "--sample 10000"])
 def test_an_em_step(model, options):
-    run("fit-gmm", SAMPLE, "--init", model, options, "--max-iter 1 -o whole.h5")
-    run("merge", shards(4, "fit-gmm", SAMPLE, "--init", model, options), "-o merged.h5")
+    call("fit-gmm", SAMPLE, "--init", model, options, "--max-iter 1 -o whole.h5")
+    call("merge", shards(4, "fit-gmm", SAMPLE, "--init", model, options), "-o merged.h5")
     for name in ("weights", "means", "variances"):
         assert_allclose(load("merged.h5")[name], load("whole.h5")[name], rtol=1e-10, atol=1e-12)
 
 
 def test_an_estimate():
-    merged = json.loads(run("merge", shards(4, "mle", SAMPLE, "--bayes"), "-o -").stdout)
-    for ours, theirs in zip(merged["classes"], report("mle", SAMPLE, "--bayes")["classes"], strict=True):
+    call("merge", shards(4, "mle", SAMPLE, "--bayes"), "-o merged.json")
+    call("mle", SAMPLE, "--bayes -o whole.json")
+    merged, whole = (json.loads(Path(name).read_text()) for name in ("merged.json", "whole.json"))
+    for ours, theirs in zip(merged["classes"], whole["classes"], strict=True):
         assert (ours["label"], ours["n"]) == (theirs["label"], theirs["n"])
         assert_allclose(ours["map"]["covariance"], theirs["map"]["covariance"], rtol=1e-10, atol=1e-10)
 
 
 def test_shards_from_different_processors(model, vectors):
-    run("encode", SAMPLE, "-m", model, "--shard 0/2 -o a.h5")
-    run("encode", SAMPLE, "-m", model, "--shard 1/2 -o b.h5 --backend numpy")
-    run("merge a.h5 b.h5 -o merged.h5")
+    call("encode", SAMPLE, "-m", model, "--shard 0/2 -o a.h5")
+    call("encode", SAMPLE, "-m", model, "--shard 1/2 -o b.h5 --backend numpy")
+    call("merge a.h5 b.h5 -o merged.h5")
     assert distance(load("merged.h5")["vectors"], load(vectors)["vectors"]) < 5e-4
 
 
 def test_an_incomplete_set_is_refused(model, sift, vectors):
     save_packed("x.h5", np.split(sift[:60], 6))
     shards(6, "encode x.h5 -m", model)
-    fails("merge part0.h5 part4.h5 -o out.h5", saying="Run these indices again: 1-3,5")
-    fails("merge . part2.h5 -o out.h5", saying="x.h5: it is not a shard")
+    refused("merge part0.h5 part4.h5 -o out.h5", saying="Run these indices again: 1-3,5")
+    refused("merge . part2.h5 -o out.h5", saying="x.h5: it is not a shard")
     everything = " ".join(f"part{i}.h5" for i in range(6))
     Path("copy.h5").write_bytes(Path("part2.h5").read_bytes())
-    fails("merge", everything, "copy.h5 -o out.h5", saying="shard 2 is repeated: part2.h5 and copy.h5")
-    run("fit-gmm", SAMPLE, "-k 2 -o other.h5")
+    refused("merge", everything, "copy.h5 -o out.h5", saying="shard 2 is repeated: part2.h5 and copy.h5")
+    call("fit-gmm", SAMPLE, "-k 2 -o other.h5")
     os.mkdir("elsewhere")
     save_packed("elsewhere/x.h5", np.split(sift[60:120], 6))
     foreign = {
@@ -88,8 +94,8 @@ def test_an_incomplete_set_is_refused(model, sift, vectors):
         f"elsewhere/x.h5 -m {model}": "input list",
     }
     for given, what in foreign.items():
-        run("encode", given, "--shard 0/6 -o part0.h5")
-        fails(
+        call("encode", given, "--shard 0/6 -o part0.h5")
+        refused(
             "merge",
             everything,
             "-o out.h5",
@@ -97,12 +103,12 @@ def test_an_incomplete_set_is_refused(model, sift, vectors):
         )
     assert not os.path.exists("out.h5")
     for command in ("kernel", "kernel -o k.h5 " + str(vectors), "fit-classifier", "plot -o x.png"):
-        fails(command, "part1.h5", saying="only shard 1/6")
-    fails("mle part1.h5::vectors", saying="only shard 1/6")
+        refused(command, "part1.h5", saying="only shard 1/6")
+    refused("mle part1.h5::vectors", saying="only shard 1/6")
     assert report("info part1.h5 --json")["shard"] == "1/6"
 
 
 def test_a_folder_of_shards_is_not_taken_for_descriptors(model):
     os.mkdir("d")
-    run("encode", SAMPLE, "-m", model, "--shard 0/2 -o d/0.h5")
-    fails("mle d", saying="no item")
+    call("encode", SAMPLE, "-m", model, "--shard 0/2 -o d/0.h5")
+    refused("mle d", saying="no item")

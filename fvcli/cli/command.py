@@ -94,13 +94,12 @@ class Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Left alone, click keeps the last of an option's values and drops the others in silence."""
         _, _, in_order = self.make_parser(ctx).parse_args(list(args))
-        rest = super().parse_args(ctx, args)
         for parameter, times in Counter(in_order).items():
             single = isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag)
             if single and times > 1 and not ctx.resilient_parsing:
                 cause = f"{'/'.join(parameter.opts)} takes one value, and was given {times} times"
                 raise UsageError(cause, "Give it once.")
-        return rest
+        return super().parse_args(ctx, args)
 
     def _run(self, quiet: bool, verbose: bool, **values: Any) -> None:
         level = logging.DEBUG if verbose else logging.WARNING if quiet else logging.INFO

@@ -8,6 +8,7 @@ from types import TracebackType
 
 from fvcli import __version__
 from fvcli.containers.files import Files
+from fvcli.containers.formats import close_all
 from fvcli.containers.source import Source
 from fvcli.core.mixture import digest
 from fvcli.engine.checkpoint import Checkpoint
@@ -100,6 +101,7 @@ class Job:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        close_all()  # or a Python program could not open those HDF5 files in its own way
         if self.checkpoint:
             self.checkpoint.close(finished=not error)
         if isinstance(error, Exception):
