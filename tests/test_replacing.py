@@ -15,7 +15,7 @@ from fvcli.kinds import KINDS
 
 @pytest.fixture(autouse=True)
 def inputs(in_empty_folder):
-    """Four items of three dimensions, and their vectors of length 12."""
+    """Four items of three dimensions, and their vectors of length 14."""
     random = np.random.default_rng(0)
     np.save("x.npy", random.normal(size=(4, 20, 3)).astype("f4"))
     Path("y.csv").write_text("name,label\nx/0,1\nx/1,2\nx/2,1\nx/3,2\n")
@@ -58,7 +58,7 @@ def test_other_options_replace_earlier_vectors(format):
 
 def test_an_unmarked_npy_of_the_right_shape_is_an_earlier_output():
     """That is how the first release wrote them."""
-    np.save("out.npy", np.zeros((3, 12), "f4"))
+    np.save("out.npy", np.zeros((3, 14), "f4"))
     call("encode x.npy -m m.npz -o out.npy")
     assert (np.load("out.npy") == load("v.h5")["vectors"]).all()
     np.save("gram.npy", np.zeros((4, 4), "f4"))
@@ -76,7 +76,7 @@ def test_a_forgotten_name_does_not_destroy_the_first_input(options):
 
 
 def test_the_files_of_users_are_kept():
-    rows = np.ones((4, 12), "f4")
+    rows = np.ones((4, 14), "f4")
     shutil.copy("m.npz", "other_model.npz")
     scipy.io.savemat("descriptors.mat", {"vectors": rows})
     save_hdf5("precious.h5", {"vectors": rows})

@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-
-from fvcli.containers.arrays import Stored
-from fvcli.containers.source import Source
 from fvcli.core.options import VectorOptions
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
-from fvcli.errors import FvError
-from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.neighbours import write_neighbours
 from fvcli.kinds.shards import Shard
@@ -25,9 +18,10 @@ from fvcli.kinds.vectors import Vectors, open_vectors, skipped_datasets
 from fvcli.output.matrices import Sheet, check_fits, check_records_skipped, export
 from fvcli.output.publish import Output
 from fvcli.output.records import Datasets, attributes
-from fvcli.output.scratch import scratch_for, unnamed_file
+from fvcli.output.scratch import scratch_for
+from fvcli.passes.encoded import encoded
 from fvcli.passes.products import Product, sides
-from fvcli.passes.vectorize import Encoder, open_encoder
+from fvcli.passes.vectorize import open_encoder
 
 log = logging.getLogger("fvcli")
 
@@ -63,7 +57,7 @@ def kernel(
     output = job.start(shape=(len(catalogs[0].items), len(catalogs[-1].items)))
     with ExitStack() as stack:
         vectors = [
-            stack.enter_context(_encoded(catalog, encoder, job.machine, output)) for catalog in catalogs
+            stack.enter_context(encoded(catalog, encoder, job.machine, output)) for catalog in catalogs
         ]
         if job.shard and job.shard.number:
             for catalog in catalogs:
@@ -113,34 +107,6 @@ def _product(vectors: list[Vectors], machine: Machine) -> Product:
 def _described(side: str, vectors: Vectors) -> Datasets:
     known = {"names": vectors.names, "labels": vectors.labels, "groups": vectors.groups}
     return {f"{side}_{key}": texts for key, texts in known.items() if texts is not None}
-
-
-@contextmanager
-def _encoded(catalog: Catalog, encoder: Encoder, machine: Machine, output: Output) -> Iterator[Vectors]:
-    """A catalog's vectors, in a temporary file beside the output. It has a name only if workers need one."""
-    with output.writing(), output.temporary() if machine.scheduler else unnamed_file(output) as file:
-        known = len(catalog.skipped)
-        for _, piece in encoder.vectors(catalog, encoder.blocks(catalog, catalog.items), machine):
-            file.write(piece.data)
-        file.flush()
-        if machine.scheduler:
-            os.fsync(file.fileno())  # or other nodes may not see all of it
-        failed = {skipped.name for skipped in catalog.skipped[known:]}
-        kept = replace(catalog, items=[item for item in catalog.items if item.name not in failed])
-        if not kept.items:
-            raise FvError("every item was skipped", "Nothing was written.")
-        path = file.name if machine.scheduler else f"/dev/fd/{file.fileno()}"
-        source = Source(catalog.sources[0].name, path, file.tell())
-        yield Vectors(
-            Stored(source, "", (len(kept.items), encoder.recipe.length), encoder.dtype, offset=0),
-            np.arange(len(kept.items)),
-            kept.names,
-            labels=kept.labels,
-            groups=kept.groups,
-            model=encoder.recipe.model.fingerprint,
-            options=encoder.options,
-            inputs=kept.fingerprint(),
-        )
 
 
 def _who_sees(vectors: list[Vectors], machine: Machine, output: Output) -> Machine:

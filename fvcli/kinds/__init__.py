@@ -44,6 +44,7 @@ KINDS = {
     "assignments": Kind("assignments", ("csv", "tsv", "h5")),
     "samples": Kind(None, ("csv", "tsv", "npy", "h5")),
     "table": Kind("table", ("csv", "tsv")),
+    "evaluation": Kind("evaluation", ("txt", "json")),
     "report": Kind("report", ("json",)),
     "picture": Kind("picture", ("png", "svg", "pdf")),
 }

@@ -16,7 +16,7 @@ from fvcli.errors import FvError, UsageError
 from fvcli.output.existing import Existing, Shape
 
 COPY_BYTES = 1 << 20
-TEXT_FORMATS = ("csv", "tsv", "libsvm", "json", "pairs")
+TEXT_FORMATS = ("csv", "tsv", "libsvm", "json", "pairs", "txt")
 
 
 @dataclass(frozen=True)

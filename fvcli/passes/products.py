@@ -90,6 +90,7 @@ class Product:
     left: Vectors
     right: Vectors | None  # None for the square kernel
     machine: Machine
+    held: int = 0  # the bytes that the caller keeps meanwhile
 
     @property
     def columns(self) -> Vectors:
@@ -101,7 +102,7 @@ class Product:
             return np.dtype("f8")
         return np.promote_types(self.left.dtype, self.columns.dtype)
 
-    def symmetric_tiles(self, row_sides: list[range], held: int = 0) -> Iterator[tuple[Tile, np.ndarray]]:
+    def symmetric_tiles(self, row_sides: list[range]) -> Iterator[tuple[Tile, np.ndarray]]:
         """Every tile, in no order. One whose mirror image is among them is computed once."""
         tiles = self._tiles(row_sides)
         mirrored = set()
@@ -112,7 +113,7 @@ class Product:
         needed = [tile for tile in tiles if tile.mirror not in mirrored]
         needed.sort(key=lambda tile: tile.rows == tile.columns)  # those take half as long, so they go last
         task = Multiply(self.machine.backend, self.dtype)
-        for tile, values in self._map(task, needed, self._task_bytes(row_sides), held):
+        for tile, values in self._map(task, needed, self._task_bytes(row_sides)):
             yield tile, values
             if tile in mirrored:
                 yield tile.mirror, values.T
@@ -147,11 +148,11 @@ class Product:
         return operands + tiles + selecting
 
     def _map(
-        self, task: Callable[[Operands], Result], tiles: list[Tile], task_bytes: int, held: int
+        self, task: Callable[[Operands], Result], tiles: list[Tile], task_bytes: int, held: int = 0
     ) -> Iterator[tuple[Tile, Result]]:
         sources = [self.left.matrix.source, self.columns.matrix.source]
         with (
-            self.machine.executor(task_bytes, sources, held=held) as executor,
+            self.machine.executor(task_bytes, sources, held=self.held + held) as executor,
             progress("kernel", len(tiles), "tiles") as advance,
         ):
             for tile, result in zip(tiles, executor.map(task, map(self._operands, tiles)), strict=True):
@@ -171,8 +172,9 @@ class Product:
 def square_kernel(vectors: Vectors, machine: Machine) -> np.ndarray:
     """In memory, and in float64."""
     count = len(vectors.rows)
-    product = Product(vectors, None, replace(machine, backend=machine.backend.in_double()))
+    in_double = replace(machine, backend=machine.backend.in_double())
+    product = Product(vectors, None, in_double, held=8 * count * count)
     kernel = np.empty((count, count))
-    for (rows, columns), values in product.symmetric_tiles(sides(count), held=kernel.nbytes):
+    for (rows, columns), values in product.symmetric_tiles(sides(count)):
         kernel[rows.start : rows.stop, columns.start : columns.stop] = values
     return kernel
