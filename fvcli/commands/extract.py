@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ from fvcli.output.scratch import scratch_for
 from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
+Annotations = dict[str, dict[str, str]]  # the `labels` and `groups` that were given, each by name
 
 
 class Opened(NamedTuple):
@@ -47,7 +49,7 @@ class Tally:
     """The images of this run, and what has become of them."""
 
     names: list[str]
-    annotations: dict[str, dict[str, str]]  # the `labels` and `groups` that were given, each by name
+    annotations: Annotations
     skipping: bool
     rows: dict[str, int] = field(default_factory=dict)  # of those that are still good
     reasons: dict[str, str] = field(default_factory=dict)  # of the others
@@ -90,7 +92,7 @@ def extract(
         blocks = [chosen[start : start + step] for start in range(0, len(chosen), step)]
         if job.shard:
             blocks = blocks[plan.share(job.shard, [len(block) for block in blocks])]
-            inputs = digest([image.name for image in chosen], annotations)
+            inputs = _fingerprint(chosen, annotations)
             attributes |= job.shard.attributes(inputs, origin=extractor.origin, on_error=reading.on_error)
         names = [image.name for block in blocks for image in block]
         tally = Tally(names, annotations, skipping=reading.on_error == "skip")
@@ -112,7 +114,7 @@ def extract(
 
 def _choose(
     files: Files, arguments: Sequence[str], reading: InputOptions
-) -> tuple[list[ImageFile], dict[str, dict[str, str]]]:
+) -> tuple[list[ImageFile], Annotations]:
     """The selected images, and their annotations."""
     found = find_images(files, arguments)
     names = [image.name for image in found]
@@ -123,6 +125,12 @@ def _choose(
         key: dict(zip(chosen, texts, strict=True)) for key, texts in labelled._asdict().items() if texts
     }
     return [found[place] for place in places], annotations
+
+
+def _fingerprint(chosen: list[ImageFile], annotations: Annotations) -> str:
+    """Of what all the shards of a job must be given. It does not depend on where the files lie."""
+    sizes = [(name, os.path.isfile(path) and os.path.getsize(path)) for name, path in chosen]
+    return digest(sizes, annotations)
 
 
 def _extractor(job: Job, network: str | None, layer: int | None, size: int | None) -> Extractor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base
 
 from fvcli.containers.source import Source, reading
 from fvcli.errors import FvError
@@ -29,6 +31,7 @@ SUFFIXES = {
 }
 MOST_PIXELS = 120_000_000  # more than a camera gives; a small file can claim any number
 BYTES_A_PIXEL = 16  # decoded, turned upright, and twice converted, at 4 bytes each
+WHITE_IS_ZERO = 0  # a kind of TIFF, common for X-rays
 
 
 class Header(NamedTuple):
@@ -48,6 +51,8 @@ def holds_image(path: str) -> bool:
     """Whether a file found in a folder is meant as an image, by its suffix or else by its content."""
     if any(path.lower().endswith(suffixes) for suffixes in SUFFIXES.values()):
         return True
+    if not os.path.isfile(path):
+        return False
     # Not TIFF: camera raw files and slides are TIFF inside, and Pillow would find only a preview.
     try:
         with Image.open(path, formats=[name for name in SUFFIXES if name != "TIFF"]):
@@ -96,11 +101,15 @@ def _opened(source: Source) -> Iterator[Image.Image]:
 
 def _deep_grey(image: Image.Image) -> Image.Image:
     """Pillow's own conversion would turn everything above 255 white."""
-    white = 1 if image.mode == "F" else 65535
+    tiff_tags = getattr(image, "tag_v2", {})
+    bits = 12 if tiff_tags.get(Base.BitsPerSample) == (12,) else 16
+    white = 1 if image.mode == "F" else 2**bits - 1
     values = np.array(image, np.float32)
     if not 0 <= values.min() <= values.max() <= white:
         cause = f"its values run from {values.min():g} to {values.max():g}, so nothing shows which is white"
         raise FvError(cause, "Save it with 8 or 16 bits, or as floats from 0 to 1.")
+    if tiff_tags.get(Base.PhotometricInterpretation) == WHITE_IS_ZERO:  # Pillow inverts only 8 bits
+        values = white - values
     values /= white / 255
     return Image.fromarray(values)
 
