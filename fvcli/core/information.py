@@ -12,44 +12,60 @@ from fvcli.core.vectors import Recipe
 from fvcli.errors import FvError
 
 MOST_ENTRIES = 4096  # of a vector whose full information is estimated
-SLICE_VALUES = 1 << 20
+TILE_VALUES = 1 << 20  # of scores, held at once
 NEGLIGIBLE = 1e-10  # of the largest eigenvalue
 
 
-def check_size(recipe: Recipe, memory: int) -> None:
-    length, remedy = recipe.cell_length, "Add --diagonal to use its diagonal, or choose fewer --parts."
+def bytes_needed(recipe: Recipe) -> int:
+    """The memory that estimating takes. A matrix past the limit is refused."""
+    length = recipe.cell_length
+    scores = 8 * 8 * max(TILE_VALUES, recipe.model.mixture.length)  # a tile of them, and its temporaries
     if recipe.options.diagonal:
-        return
+        return scores
     if length > MOST_ENTRIES:
-        raise FvError(f"the information would be {length} x {length}; the limit is {MOST_ENTRIES}", remedy)
-    needed = 5 * 8 * length**2  # the matrix, its eigenvectors and LAPACK's workspace
-    if needed > memory:
-        raise FvError(f"a {length} x {length} information needs --memory {-(-needed >> 20)}M", remedy)
+        cause = f"the information would be {length} x {length}; the limit is {MOST_ENTRIES}"
+        raise FvError(cause, "Add --diagonal to use its diagonal, or choose fewer --parts.")
+    # Two halves, their mean, its eigenvectors and LAPACK's workspace.
+    return scores + 7 * 8 * length**2
 
 
 def node_count(mixture: Mixture) -> int:
     """The quadrature points for the exact information: fewer for long vectors, where each costs more."""
-    return min(max(2**27 // mixture.length, 2**16), 2**18, 2**22 // mixture.dims * mixture.components)
+    affordable = min(max(2**27 // mixture.length, 2**16), 2**18)
+    held_at_once = 2**22 // mixture.dims  # every component uses the same points
+    return min(affordable, held_at_once * mixture.components)
 
 
-def second_moment(recipe: Recipe, batches: Iterable[Rows]) -> np.ndarray:
-    """The weighted mean of f f' over the rows, or its diagonal."""
-    mixture, length, diagonal = recipe.model.mixture, recipe.cell_length, recipe.options.diagonal
-    step = max(SLICE_VALUES // mixture.length, 1)
-    sums, weight = np.zeros(length if diagonal else (length, length)), 0.0
-    for batch in batches:
-        for start in range(0, len(batch.values), step):
-            rows = batch.take(slice(start, start + step))
+def second_moment(recipe: Recipe, pieces: Iterable[Rows]) -> np.ndarray:
+    """The weighted mean of f f' over the rows, (F, F), or its diagonal."""
+    mixture = recipe.model.mixture
+    length = recipe.cell_length
+    diagonal = recipe.options.diagonal
+    step = max(TILE_VALUES // mixture.length, 1)
+    sums = np.zeros(length if diagonal else (length, length))
+    weight = 0.0
+    for piece in pieces:
+        for start in range(0, len(piece.values), step):
+            rows = piece.take(slice(start, start + step))
             scores = recipe.select(mixture.row_scores(rows.values.astype(np.float64)))
             if rows.weights is not None:
                 scores *= np.sqrt(rows.weights)[:, None]
             sums += np.einsum("nf,nf->f", scores, scores) if diagonal else scores.T @ scores
-        weight += batch.total
+        weight += piece.total
     if not weight:
-        raise FvError(
-            "the reference holds no descriptors", "Give --reference some, such as the training set."
-        )
+        remedy = "Give --reference some, such as the training set."
+        raise FvError("the reference holds no descriptors", remedy)
     return sums / weight
+
+
+def sampling_error(whitener: np.ndarray, deviation: np.ndarray) -> float:
+    """The relative error of a typical whitened vector, when the information C is off by `deviation`.
+
+    Whitened, C is 1 + E with E = W deviation W. Its inverse root is about 1 - E / 2, and that moves a
+    vector of random direction by |E| / (2 sqrt(F)).
+    """
+    relative = whitener @ deviation @ whitener if whitener.ndim == 2 else whitener**2 * deviation
+    return float(np.linalg.norm(relative) / (2 * np.sqrt(len(whitener))))
 
 
 def inverse_root(information: np.ndarray) -> np.ndarray:
@@ -58,3 +74,7 @@ def inverse_root(information: np.ndarray) -> np.ndarray:
     kept = values > NEGLIGIBLE * values.max()
     roots = np.where(kept, values, np.inf) ** -0.5
     return roots if vectors is None else (vectors * roots) @ vectors.T
+
+
+def check_size(recipe: Recipe, memory: int) -> None:
+    bytes_needed(recipe)

@@ -11,6 +11,7 @@ import numpy as np
 from fvcli.core.mixture import Mixture, digest
 from fvcli.core.moments import Rows
 from fvcli.core.preprocess import Preprocess
+from fvcli.core.softening import Softening
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Model:
     options: dict[str, Any] = field(default_factory=dict)
     origin: dict[str, Any] = field(default_factory=dict)  # what made the training descriptors, if known
     columns: tuple[str, ...] = ()  # the names of the training table's columns, if it had any
+    softening: Softening | None = None  # what its vectors need under the preset auto
 
     @cached_property
     def fingerprint(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from fvcli.errors import UsageError
@@ -34,6 +34,8 @@ class VectorOptions:
     pyramid: tuple[tuple[int, int], ...] = ((1, 1),)  # rows and columns of each level
     negate_variances: bool = False
     vlad: bool = False
+    temperature: float | None = None  # None is 1, or what the softening says
+    soften: bool = False  # as the model records
 
     def __post_init__(self) -> None:
         require_choice("information", self.information, INFORMATIONS)
@@ -43,6 +45,10 @@ class VectorOptions:
             raise UsageError(f"the power must be above 0, not {self.power}")
         if self.vlad and (self.parts, self.information) != (("means",), "identity"):
             raise UsageError("the vlad preset has no parts or information to choose")
+        if self.temperature is not None and not 0 < self.temperature < math.inf:
+            raise UsageError(f"the temperature must be above 0, not {self.temperature}")
+        if self.temperature not in (None, 1) and (self.vlad or self.estimated):
+            raise UsageError("--temperature does not go with vlad, or the exact or empirical information")
         if self.diagonal and not self.estimated:
             raise UsageError("--diagonal goes with --information exact or empirical")
         if self.cells > MOST_PYRAMID_CELLS:
@@ -56,8 +62,25 @@ class VectorOptions:
     def cells(self) -> int:
         return sum(rows * columns for rows, columns in self.pyramid)
 
+    def recorded(self) -> dict[str, Any]:
+        """As a file holds them. A recipe adds what it made of `soften`."""
+        return {
+            **{name: value for name, value in asdict(self).items() if name != "soften"},
+            "parts": ",".join(self.parts),
+            "pyramid": ",".join(f"{down}x{across}" for down, across in self.pyramid),
+            "temperature": float(self.temperature or 1),
+        }
 
+
+def with_defaults(recorded: dict[str, Any]) -> dict[str, Any]:
+    """A stored recipe, with the default of each option that did not exist when it was written."""
+    defaults = {**VectorOptions().recorded(), "reference": "", "softening": ""}
+    return defaults | recorded if "parts" in recorded else recorded
+
+
+DEFAULT_PRESET = "auto"
 PRESETS = {
+    "auto": VectorOptions(soften=True),
     "improved": VectorOptions(),
     "plain": VectorOptions(power=1.0, norm="none"),
     "score": VectorOptions(information="identity", pool="sum", power=1.0, norm="none"),
@@ -69,8 +92,10 @@ PRESETS = {
 
 def vector_options(preset: str | None = None, **given: Any) -> VectorOptions:
     """A preset with the options that are not None on top. `parts` and `pyramid` come as they are typed."""
-    require_choice("preset", preset or "improved", tuple(PRESETS))
+    require_choice("preset", preset or DEFAULT_PRESET, tuple(PRESETS))
     given = {name: value for name, value in given.items() if value is not None}
+    if "information" in given:  # it belongs to the model's true score
+        given["soften"] = False
     if "parts" in given:
         asked = given["parts"].lower().replace(",", " ").split()
         for part in asked or [""]:
@@ -85,4 +110,11 @@ def vector_options(preset: str | None = None, **given: Any) -> VectorOptions:
                 f"the pyramid {given['pyramid']!r} is not a list of ROWSxCOLUMNS, such as 1x1,3x1"
             )
         given["pyramid"] = tuple((int(level[1]), int(level[2])) for level in levels if level)
-    return replace(PRESETS[preset or "improved"], **given)
+    return replace(PRESETS[preset or DEFAULT_PRESET], **given)
+
+
+@dataclass(frozen=True)
+class ClassifierOptions:
+    c: float | None = None  # None chooses it by cross-validation
+    balance: bool = False
+    seed: int = 0

@@ -12,8 +12,8 @@ from fvcli.core.moments import Rows
 BATCH = 2048
 
 
-def nodes(mixture: Mixture, count: int) -> Iterator[Rows]:
-    """About `count` points in batches, whose weights sum to 1.
+def nodes(mixture: Mixture, count: int, half: int | None = None) -> Iterator[Rows]:
+    """About `count` points in pieces, whose weights sum to 1; or only `half` 0 or 1 of them.
 
     Every component gets the same Sobol points, so the result does not depend on the components'
     order or on the data's units. The points are spread wider than the component and weighted back,
@@ -24,8 +24,11 @@ def nodes(mixture: Mixture, count: int) -> Iterator[Rows]:
 
     exponent = max(int(np.ceil(np.log2(count / mixture.components))), 6)
     uniforms = qmc.Sobol(mixture.dims, seed=0).random_base2(exponent).clip(1e-12, 1 - 1e-12)
+    if half is not None:  # each half of a Sobol sequence is as even as the whole
+        uniforms = np.split(uniforms, 2)[half]
     width = 1 + 1 / mixture.dims
     normals = width * ndtri(uniforms, out=uniforms)
+    # The log of the true density over the wider one, but for a constant.
     log_weights = np.einsum("nd,nd->n", normals, normals) * (1 / width**2 - 1) / 2
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()

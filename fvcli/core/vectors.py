@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from fvcli.core.mixture import Mixture
 from fvcli.core.model import Model
 from fvcli.core.moments import Rows
 from fvcli.core.options import VectorOptions
+from fvcli.core.softening import Softening
 from fvcli.errors import FvError
 
 NEGLIGIBLE = 1e-9
@@ -20,10 +23,39 @@ class Recipe:
     model: Model
     options: VectorOptions
     whitener: np.ndarray | None = None  # C^(-1/2) of the exact or empirical information, or its diagonal
+    reference: str = ""  # the fingerprint of the rows behind the empirical information
 
     def __post_init__(self) -> None:
         if not self.cell_length:
             raise FvError(f"a {self.model.mixture.name} model has no variances part", "Change --parts.")
+
+    @property
+    def softening(self) -> Softening | None:
+        return self.model.softening if self.options.soften else None
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """The one whose posteriors and score make the vector."""
+        return self.softening.widened(self.model.mixture) if self.softening else self.model.mixture
+
+    @property
+    def temperature(self) -> float:
+        return float(self.options.temperature or (self.softening.temperature if self.softening else 1))
+
+    @property
+    def mean_share(self) -> float:
+        """What `add_mean` gives the item's mean. Only a vector of unit length with a means part has room."""
+        room = self.options.norm != "none" and "means" in self.options.parts
+        return self.softening.mean_share if self.softening and room else 0.0
+
+    @property
+    def recorded(self) -> dict[str, Any]:
+        """As a file holds it. Vectors of one model mix if this is the same."""
+        return self.options.recorded() | {
+            "temperature": self.temperature,
+            "softening": self.softening.fingerprint if self.softening else "",
+            "reference": self.reference,
+        }
 
     @cached_property
     def _parts(self) -> list[slice]:
@@ -89,7 +121,7 @@ class Recipe:
         """The vector, from each cell's summed closed-form score (cells, F) and its total weight."""
         options = self.options
         if options.information == "identity" and not options.vlad:
-            scores = self.model.mixture.gradient(scores)
+            scores = self.mixture.gradient(scores)
         cells = self.select(scores)
         if self.whitener is not None:
             cells = cells @ self.whitener if self.whitener.ndim == 2 else cells * self.whitener
@@ -108,6 +140,31 @@ class Recipe:
         if options.norm != "none" and len(cells) > 1:
             normalise(vector)
         return vector
+
+    def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> None:
+        """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place.
+
+        The mean's direction from the model's centre is added to the means part of every component k, times
+        sqrt(w_k). The weights sum to 1, so the copies together have unit length, and the layout stays.
+        """
+        centre, inverse_scales = self._mean_frame
+        direction = (mean - centre) * inverse_scales
+        normalise(direction)
+        # The vector is scaled back to unit length at the end, so only the ratio of the shares matters.
+        direction *= np.sqrt(self.mean_share / (1 - self.mean_share) / self.options.cells)
+        copies = np.outer(np.sqrt(self.mixture.weights).astype(vector.dtype), direction.astype(vector.dtype))
+        start = self.mixture.components if "weights" in self.options.parts else 0
+        for cell in vector.reshape(self.options.cells, -1):
+            cell[start : start + copies.size] += copies.ravel()
+        normalise(vector)
+
+    @cached_property
+    def _mean_frame(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.softening
+        mixture = self.model.mixture
+        inverse_scales = self.softening.scales(mixture) ** -0.5
+        inverse_scales[list(self.model.constant)] = 0
+        return mixture.weights @ mixture.means, inverse_scales
 
 
 def signed_power(values: np.ndarray, power: float) -> None:

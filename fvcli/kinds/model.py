@@ -13,12 +13,15 @@ from fvcli.containers.source import DAMAGED, reading
 from fvcli.core.gaussian import Diagonal
 from fvcli.core.model import Model
 from fvcli.core.preprocess import Preprocess
+from fvcli.core.softening import Softening
 from fvcli.core.tallies import singularity
 from fvcli.errors import FvError
 from fvcli.inputs.arguments import split_path
 from fvcli.kinds.parameters import REFIT, read_mixture
 from fvcli.output.publish import Output
 from fvcli.output.records import Datasets, attributes, to_json, write_record
+
+SOFTENING = ("strength", "temperature", "one_unit")  # in an attribute; the activity is a dataset
 
 
 def model_record(model: Model) -> tuple[dict[str, Any], Datasets]:
@@ -37,6 +40,9 @@ def model_record(model: Model) -> tuple[dict[str, Any], Datasets]:
     described = {"family": model.mixture.name, "root": int(steps.root), "positions": int(steps.positions)}
     if model.origin:
         described["origin"] = to_json(model.origin)
+    if softening := model.softening:
+        datasets["activity"] = softening.activity
+        described["softening"] = to_json({name: getattr(softening, name) for name in SOFTENING})
     kind = "estimate" if model.classes else "mixture"
     return attributes(
         kind, model.fingerprint, model.options, **described, report=to_json(model.report)
@@ -70,6 +76,7 @@ def describe(container: Container) -> dict[str, Any]:
         "dimensions": model.mixture.dims,
         "input_dimensions": model.input_dims,
         "vector_length": model.mixture.length,
+        "softening": model.softening.summary() if model.softening else "none",
     }
 
 
@@ -106,7 +113,18 @@ def read_model(container: Container, inside: str = "") -> Model:
         options=recorded(container, "options"),
         origin=recorded(container, "origin"),
         columns=tuple(container.texts("columns") or ()),
+        softening=_softening(container, mixture.dims),
     )
+
+
+def _softening(container: Container, dims: int) -> Softening | None:
+    if not (stored := recorded(container, "softening")):
+        return None
+    softening = Softening(activity=numbers(container, "activity"), **stored)
+    in_range = 0 <= softening.strength <= 1 <= softening.temperature and softening.activity.min() > 0
+    if softening.activity.shape != (dims,) or not in_range:
+        raise FvError("its softening does not fit its mixture", DAMAGED)
+    return softening
 
 
 def require_density(model: Model) -> None:

@@ -12,7 +12,7 @@ VECTOR = Group(
     [
         option(
             "--preset",
-            "Sets the options below; each overrides it.  [default: improved]",
+            "Sets the options below; each overrides it.  [default: auto]",
             type=choice(*choices.PRESETS),
         ),
         option("--parts", "Any of weights,means,variances.", metavar="LIST"),
@@ -25,6 +25,7 @@ VECTOR = Group(
             type=FILE,
         ),
         flag("--diagonal", "Use only the diagonal of the exact or empirical one."),
+        option("--temperature", "Posteriors follow w p(x)^(1/T).", metavar="T", type=POSITIVE),
         option("--pool", "Average or add over an item's rows.", type=choice(*choices.POOLS)),
         option("--power", "Signed power; 0.5 is the square root, 1 is none.", metavar="P", type=POSITIVE),
         option("--norm", "intra: each component, then the whole.", type=choice(*choices.NORMS)),
