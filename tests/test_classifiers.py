@@ -1,20 +1,26 @@
 import csv
-import io
+import json
+import re
+from pathlib import Path
 
+import h5py
 import numpy as np
 import oracle
 import pytest
+from in_process import call as run
+from in_process import refused as fails
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
+from sklearn import metrics
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
-from support import SAMPLE, fails, load, run, save_packed
+from support import SAMPLE, load, save_packed
 
 
 def predict(*arguments):
-    done = run("predict", *arguments)
-    header, *rows = csv.reader(io.StringIO(done.stdout))
-    return header, np.array(rows), done.stderr
+    messages = run("predict", *arguments, "-o predictions.csv")
+    header, *rows = csv.reader(Path("predictions.csv").read_text().splitlines())
+    return header, np.array(rows), messages
 
 
 @pytest.mark.parametrize("length", [3, 200])  # solved on the vectors, and on their kernel
@@ -111,3 +117,79 @@ def test_a_mixture_gives_log_likelihoods(mixture, model, sift):
     assert_allclose(
         rows[:, 2].astype(float), [oracle.log_likelihood(x, **mixture.arrays()) for x in items], rtol=1e-6
     )
+
+
+def save_vectors(values, labels, **columns):
+    np.save("x.npy", values)
+    lines = zip([f"x/{i}" for i in range(len(labels))], labels, *columns.values(), strict=True)
+    with open("y.csv", "w") as file:
+        csv.writer(file).writerows([["name", "label", *columns], *lines])
+
+
+def cross_validated(*options):
+    messages = run("fit-classifier x.npy --labels y.csv", *options)
+    return float(re.search(r"cross-validated accuracy ([\d.]+)%", messages)[1]), messages
+
+
+def test_a_patient_never_stands_on_both_sides():
+    """Each patient has a random label and five nearly equal slides, so only a leak can predict."""
+    random = np.random.default_rng(0)
+    patients = np.arange(60).repeat(5)
+    values = random.normal(size=(60, 400))[patients] + random.normal(0, 0.1, (300, 400))
+    save_vectors(values, patients % 2, patient_id=patients, slide=range(300))
+    accuracy, messages = cross_validated()
+    assert accuracy < 65
+    assert "patient_id" in messages
+    assert cross_validated("--groups slide")[0] > 95
+
+
+def test_useless_vectors_get_a_warning_and_no_flat_probabilities():
+    """Equal vectors with opposite labels: a held-out item's twin always misleads."""
+    values = np.random.default_rng(0).normal(size=(40, 100))
+    save_vectors(np.concatenate([values, 0.9 * values]), [0] * 40 + [1] * 40)
+    assert "no better than" in cross_validated()[1]
+    recorded = json.loads(h5py.File("x.classifier.h5").attrs["report"])
+    assert recorded["c"] * 40 * values.var(axis=0).sum() > 10
+
+
+@pytest.mark.parametrize("length", [3, 200])
+def test_balance_matches_scikit_learn(length):
+    labels = np.array([0] * 60 + [1] * 12 + [2] * 4)
+    values = np.random.default_rng(0).normal(labels[:, None] / length, 1, (76, length)) + 1000
+    save_vectors(values, labels)
+    run("fit-classifier x.npy --labels y.csv -C 2 --balance")
+    theirs = LogisticRegression(C=2, class_weight="balanced", solver="newton-cholesky", tol=1e-10)
+    expected = theirs.fit(values - 1000, labels).predict_proba(values - 1000)
+    assert_allclose(predict("x.npy -m x.classifier.h5")[1][:, 2:].astype(float), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("whole", [False, True])
+def test_a_continuous_target_is_refused(whole):
+    random = np.random.default_rng(0)
+    ages = random.uniform(20, 90, 80)
+    save_vectors(random.normal(size=(80, 5)), ages.astype(int) if whole else ages)
+    fails("fit-classifier x.npy --labels y.csv -C 1", saying="look continuous")
+
+
+@pytest.mark.parametrize("classes", [[3.3, 3.4, 4.3], range(100, 1300, 100)])
+def test_numbers_can_be_classes(classes):
+    labels = np.repeat(classes, 4)
+    save_vectors(np.random.default_rng(0).normal(labels[:, None], 0.001, (len(labels), 2)), labels)
+    assert f"{len(classes)} classes" in cross_validated()[1]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_predict_reports_its_figures_and_its_own_training_items(classes):
+    random = np.random.default_rng(0)
+    labels = np.minimum(random.integers(6, size=90), classes - 1)
+    values = random.normal(labels[:, None], 2, (90, 4))
+    save_vectors(values, labels)
+    run("fit-classifier x.npy --labels y.csv --select 'x/[1-5]?'")
+    _, rows, messages = predict("x.npy --labels y.csv -m x.classifier.h5")
+    chances = rows[:, 2:].astype(float)
+    area = metrics.roc_auc_score(labels, chances if classes > 2 else chances[:, 1], multi_class="ovr")
+    balanced = metrics.balanced_accuracy_score(labels, chances.argmax(axis=1))
+    assert f"balanced accuracy {balanced:.2%}, AUC {area:.4f}" in messages
+    assert "50 of these 90 items are the classifier's own training items" in messages
+    save_vectors(values + 0.01, labels)  # other items, under the same names
+    assert "training items" not in predict("x.npy --labels y.csv -m x.classifier.h5")[2]

@@ -11,13 +11,14 @@ import numpy as np
 
 from fvcli.backends.scorer import Scorer
 from fvcli.containers.recorded import kind_of
-from fvcli.containers.source import reading as reading_file
+from fvcli.core import metrics
 from fvcli.core.classifier import Classifier
 from fvcli.core.mixture import softmax
 from fvcli.core.model import Model
 from fvcli.engine import plan
-from fvcli.engine.executor import Machine, over_blocks, task_bytes
+from fvcli.engine.executor import Machine, over_blocks
 from fvcli.engine.job import Job
+from fvcli.engine.memory import task_bytes
 from fvcli.errors import FvError, UsageError, listing
 from fvcli.inputs.arguments import split_path
 from fvcli.inputs.catalog import Catalog
@@ -28,7 +29,7 @@ from fvcli.kinds.model import load_model
 from fvcli.kinds.vectors import Vectors, open_vectors
 from fvcli.output.publish import Output
 from fvcli.output.spreadsheet import as_text, write_row
-from fvcli.progress import progress
+from fvcli.passes.classify import marks, probabilities
 
 log = logging.getLogger("fvcli")
 MOST_MATRIX_CLASSES = 30
@@ -44,28 +45,30 @@ def predict(job: Job, inputs: Sequence[str], model: str, reading: InputOptions) 
     for name in ("layout", "drop_rows", "columns", "weights"):
         if getattr(reading, name):
             raise UsageError(f"--{name.replace('_', '-')} is for descriptors, and a classifier takes vectors")
-    with reading_file(container.source.name):
-        classifier = read_classifier(container)
+    classifier = read_classifier(container)
     vectors = [open_vectors(job.files, path).choose(job.files, reading) for path in inputs]
-    classify_vectors(vectors, classifier, model, job.start())
+    classify_vectors(vectors, classifier, model, job.machine, job.start())
 
 
-def classify_vectors(files: list[Vectors], classifier: Classifier, name: str, output: Output) -> None:
+def classify_vectors(
+    files: list[Vectors], classifier: Classifier, name: str, machine: Machine, output: Output
+) -> None:
     for vectors in files:
         vectors.require_like(
             name, classifier.coefficients.shape[1], classifier.model, classifier.vector_options
         )
-    names, parts = [name for vectors in files for name in vectors.names], []
+    names = [name for vectors in files for name in vectors.names]
     if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
         raise FvError(f"several items are named {listing(repeated)}", "Encode them with --names path.")
-    with progress("predict", len(names), "vectors") as advance:
-        for block in (block for vectors in files for block in vectors.blocks()):
-            parts.append(classifier.probabilities(block))
-            advance(len(block))
+    # The probabilities are kept for the AUC.
+    machine.admit(held=classifier.coefficients.nbytes + 8 * len(names) * len(classifier.classes))
+    chances = np.concatenate([probabilities(classifier, vectors) for vectors in files])
     truth = [label for vectors in files for label in vectors.labels or []]
-    _write_classes(
-        output, names, truth if len(truth) == len(names) else None, classifier.classes, np.concatenate(parts)
-    )
+    _write_classes(output, names, truth if len(truth) == len(names) else None, classifier.classes, chances)
+    seen = sum(mark in classifier.training_marks for vectors in files for mark in marks(vectors))
+    if seen and truth:
+        remark = "%d of these %d items are the classifier's own training items, which flatter its figures"
+        log.warning(remark, seen, len(names))
 
 
 def score_items(catalog: Catalog, model: Model, machine: Machine, output: Output) -> None:
@@ -127,13 +130,26 @@ def _write_classes(
         for name, label, row in zip(names, predicted, chances, strict=True):
             write_row(file, output.format, [as_text(name), as_text(label), *row.tolist()])
     if truth:
-        log.info("%s", _confusion(truth, predicted, classes))
+        log.info("%s\n%s", _figures(truth, classes, chances), _confusion(truth, predicted, classes))
+
+
+def _figures(truth: list[str], classes: tuple[str, ...], chances: np.ndarray) -> str:
+    # A label that the model does not know gets a number after its classes, and is never predicted.
+    numbers = {label: i for i, label in enumerate(dict.fromkeys([*classes, *truth]))}
+    targets = np.array([numbers[label] for label in truth])
+    accuracy = metrics.accuracy(targets, chances)
+    figures = [
+        f"accuracy {accuracy:.2%} ({round(accuracy * len(truth))} of {len(truth)})",
+        f"balanced accuracy {metrics.balanced_accuracy(targets, chances):.2%}",
+    ]
+    if (area := metrics.auc(targets, chances)) is not None:
+        figures.append(f"AUC {area:.4f}")
+    return ", ".join(figures)
 
 
 def _confusion(truth: list[str], predicted: list[str], classes: tuple[str, ...]) -> str:
     pairs = Counter(zip(truth, predicted, strict=True))
-    right = sum(count for (true, guess), count in pairs.items() if true == guess)
-    lines = [f"accuracy {right / len(truth):.2%} ({right} of {len(truth)})"]
+    lines = []
     if len(classes) > MOST_MATRIX_CLASSES:
         lines.append("confusion, as true label -> predicted label: count")
         lines += [
