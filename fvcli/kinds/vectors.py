@@ -15,6 +15,7 @@ from fvcli.containers.formats import read, read_texts
 from fvcli.containers.recorded import kind_of, recorded
 from fvcli.containers.source import DAMAGED, Source, reading
 from fvcli.core.mixture import digest
+from fvcli.core.options import with_defaults
 from fvcli.errors import FvError, listing, located
 from fvcli.inputs.arguments import Entry, expand
 from fvcli.inputs.catalog import Catalog, printable
@@ -139,7 +140,7 @@ def open_vectors(files: Files, argument: str) -> Vectors:
             raise FvError(f"it is a {kind} file, not vectors", "Make vectors with encode.")
         vectors = _find(container, entry)
         files.find_linked(container)
-        options = recorded(container, "options")
+        options = with_defaults(recorded(container, "options"))
     if not kind:
         log.warning("%s: reading its rows as %d vectors of length %d", vectors.file, *vectors.matrix.shape)
     return replace(vectors, model=container.attributes.get("model_fingerprint", ""), options=options)
