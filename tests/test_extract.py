@@ -9,9 +9,10 @@ import zlib
 import h5py
 import numpy as np
 import pytest
+from in_process import call, refused
 from PIL import Image, ImageOps
 from skimage import data
-from support import ROOT, fails, load, needs, read, run
+from support import ROOT, load, needs, read, run
 
 from fvcli.commands.extract import extract
 from fvcli.containers.files import Files
@@ -84,9 +85,10 @@ def test_descriptors_and_their_places_are_vlfeats(cell, step):
     expected, centres = vlfeat_level(GREY, cell, step)
     found = sift.describe_level(GREY, cell, step)
     np.testing.assert_allclose(found.centres * (90, 70), centres + 0.5)
-    # Half a step is rounding. VLFeat approximates its arctangent, to about 0.006 radians.
+    # Half a step is rounding. The rest is VLFeat's arctangent, which is off by up to 0.006 radians: that
+    # moves 0.008 of a value of up to 512 to the next direction.
     errors = np.abs(found.descriptors - np.minimum(512 * expected, 255))
-    assert errors.max() < 2.5
+    assert errors.max() < 0.5 + 0.008 * 512
     assert errors.mean() < 0.35
 
 
@@ -148,6 +150,12 @@ def test_a_cmyk_jpeg_is_not_a_negative():
         np.abs(decoded(save("a.jpg", Image.fromarray(COLOUR).convert("CMYK"), quality=98)) - COLOUR).mean()
         < 2
     )
+
+
+def test_a_cmyk_image_with_a_broken_profile_is_refused():
+    inks = Image.fromarray(COLOUR).convert("CMYK")
+    with pytest.raises(FvError, match="corrupt"):
+        decoded(save("a.tif", inks, icc_profile=b"no profile"))
 
 
 def test_a_deep_tiff_may_count_from_white():
@@ -259,13 +267,14 @@ def test_shards_of_other_images_do_not_merge():
 
 
 def test_from_a_folder_to_vectors():
-    assert run("extract", IMAGES, "--size 64 --folder-labels").stdout == "images.descriptors.h5\n"
+    assert run("extract", IMAGES, "--folder-labels").stdout == "images.descriptors.h5\n"
     with h5py.File("images.descriptors.h5") as file:
         assert file["descriptors"].chunks is None
-    run("fit-gmm images.descriptors.h5 -k 4 --root --pca 16 -o model.h5")
-    run("encode images.descriptors.h5 -m model.h5 --pyramid 1x1,2x1 -o vectors.h5")
+    call("fit-gmm images.descriptors.h5 -k 8 --root --pca 32 --sample 5000 -o model.h5")
+    call("encode images.descriptors.h5 -m model.h5 --pyramid 1x1,2x1 -o vectors.h5")
     found = load("vectors.h5")
     similarities = found["vectors"] @ found["vectors"].T - 2 * np.eye(36)
     labels = np.array(found["labels"])
     assert (labels[similarities.argmax(axis=1)] == labels).mean() > 0.85
-    fails("extract", IMAGES, "--layer 2", saying="--layer is for a network", status=2)
+    refused("extract", IMAGES, "--memory 1M", saying="--memory")
+    refused("extract", IMAGES, "--layer 2", saying="--layer is for a network", status=2)

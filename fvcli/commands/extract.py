@@ -176,11 +176,8 @@ def _describe(
     blocks: list[list[Opened]], extractor: Extractor, machine: Machine, tally: Tally
 ) -> Generator[Piece, None, None]:
     """A piece for each image that can be read."""
-    sizes = {image.header.size for block in blocks for image in block}
-    needs = (
-        images.BYTES_A_PIXEL * width * height + extractor.task_bytes((width, height))
-        for width, height in sizes
-    )
+    headers = {image.header for block in blocks for image in block}
+    needs = (header.decoding_bytes + extractor.task_bytes(header.size) for header in headers)
     with (
         machine.executor(max(needs, default=1), held=extractor.held_bytes) as executor,
         progress("extract", len(tally.rows), "images") as advance,
@@ -234,4 +231,4 @@ def _staged(stack: ExitStack, output: Output, contents: Contents, pieces: Iterab
         for key, values in piece.items():
             scratches[key].write(rows[key], 0, values)
             rows[key] += len(values)
-    return ({key: values} for key, scratch in scratches.items() for values in scratch.blocks(rows[key]))
+    return ({key: values} for key, scratch in scratches.items() for values in scratch.pieces(rows[key]))

@@ -30,13 +30,17 @@ SUFFIXES = {
     "AVIF": (".avif",),
 }
 MOST_PIXELS = 120_000_000  # more than a camera gives; a small file can claim any number
-BYTES_A_PIXEL = 16  # decoded, turned upright, and twice converted, at 4 bytes each
+# Pillow keeps 4 bytes a pixel. A plain image is there twice, beside its decoder's buffers, as it is turned
+# or made grey. The others are converted more often.
+PLAIN_PIXEL_BYTES = 10
+OTHER_PIXEL_BYTES = 16
 WHITE_IS_ZERO = 0  # a kind of TIFF, common for X-rays
 
 
 class Header(NamedTuple):
     size: Size  # as stored, which may be on its side
     has_more_frames: bool
+    decoding_bytes: int
 
 
 @contextmanager
@@ -66,7 +70,9 @@ def holds_image(path: str) -> bool:
 def read_header(source: Source) -> Header:
     with _opened(source) as image:
         # A camera's MPO is one photograph, followed by its previews or depth maps.
-        return Header(image.size, image.format != "MPO" and getattr(image, "is_animated", False))
+        has_more_frames = image.format != "MPO" and getattr(image, "is_animated", False)
+        pixel_bytes = PLAIN_PIXEL_BYTES if _is_plain(image) else OTHER_PIXEL_BYTES
+        return Header(image.size, has_more_frames, pixel_bytes * image.width * image.height)
 
 
 def decode(source: Source) -> Image.Image:
@@ -74,13 +80,19 @@ def decode(source: Source) -> Image.Image:
     with _opened(source) as image:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
+        if _is_plain(image):
+            return image
         if image.mode == "F" or image.mode.startswith("I"):
             return _deep_grey(image)
         if image.mode == "CMYK" and image.info.get("icc_profile"):
             return _inks_to_screen(image)
         if image.has_transparency_data:
             return _on_white(image.convert("RGBA"))
-        return image.convert("L" if image.mode in ("1", "L") else "RGB")
+        return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _is_plain(image: Image.Image) -> bool:
+    return image.mode in ("L", "RGB") and not image.has_transparency_data
 
 
 @contextmanager

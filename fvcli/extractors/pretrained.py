@@ -51,7 +51,8 @@ def explained(name: str, remedy: str) -> Iterator[None]:
             raise
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
-            raise FvError(first_line[:300] or type(error).__name__, remedy) from error
+            cause = first_line[:300] or type(error).__name__
+            raise FvError(cause, "Install it." if isinstance(error, ImportError) else remedy) from error
 
 
 def load_vision_model(name: str) -> Any:

@@ -3,6 +3,8 @@
 A descriptor is 4 x 4 cells, each a histogram of the gradient in 8 directions. At one level the values are
 those of VLFeat's dense SIFT in its fast mode: the Gaussian window weighs whole cells, not pixels, so that
 neighbouring descriptors can share their cells.
+
+The pyramid makes a cell cover 4 pixels of the image, then 5, 6.3, 8 and so on, and thins the grid to match.
 """
 
 from __future__ import annotations
@@ -20,7 +22,7 @@ from fvcli.extractors.extractor import Features, Size
 DIRECTIONS = 8
 CELLS = 4  # along each side of a descriptor
 DIMS = CELLS * CELLS * DIRECTIONS
-CELL = 6  # pixels between the centres of a descriptor's cells
+CELL = 4  # pixels between the centres of a descriptor's cells
 STEP = 4  # pixels between descriptors
 LEVELS_AN_OCTAVE = 3
 DEFAULT_SIZE = 640
@@ -30,7 +32,7 @@ BYTE_SCALE = 512
 # A patch with a weaker gradient than this, in grey levels of 255, is flat: all it holds is the rounding of
 # float32, which scaling to unit length would pass off as texture.
 FLAT = 1e-3
-BYTES_A_PIXEL = 200  # at the finest level, with two blocks of results that wait to be written
+BYTES_A_PIXEL = 160  # at the finest level, with two blocks of results that wait to be written
 
 
 class DenseSift:
