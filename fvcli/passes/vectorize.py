@@ -5,14 +5,13 @@ from __future__ import annotations
 import logging
 from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
 from fvcli.backends.scorer import Scorer, VladScorer
-from fvcli.core import information, quadrature
 from fvcli.core.model import Model
 from fvcli.core.moments import Rows
 from fvcli.core.options import VectorOptions
@@ -20,12 +19,12 @@ from fvcli.core.vectors import Recipe
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine, over_blocks, task_bytes
 from fvcli.engine.job import Job
-from fvcli.errors import FvError, UsageError, listing
+from fvcli.errors import FvError, listing
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.items import Item
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.model import load_model
-from fvcli.progress import progress
+from fvcli.passes.whitening import with_information
 
 log = logging.getLogger("fvcli")
 BLOCK_VALUES = 1 << 20  # of vectors, in one block's result
@@ -46,40 +45,27 @@ class Encoder:
     scorer: Scorer
     double: bool  # whether rows are prepared in float64
     dtype: np.dtype  # of the vectors
-    reference: str = ""  # the fingerprint of the rows behind the empirical information
 
     @classmethod
     def of(
         cls, model: Model, options: VectorOptions, machine: Machine, reference: Catalog | None = None
     ) -> Encoder:
-        if (options.information == "empirical") != bool(reference):
-            remedy = "Give both. Use one reference, such as the training set, for all vectors."
-            raise UsageError("--information empirical and --reference go together", remedy)
-        recipe, backend = Recipe(model, options), machine.backend
+        recipe = with_information(Recipe(model, options), reference, machine)
+        backend = machine.backend
         dtype = np.dtype("f8" if backend.double else "f4")
-        # One component's closed form is already exact.
-        if reference or (options.estimated and model.mixture.components > 1):
-            information.check_size(recipe, machine.memory)
-            recipe = recipe.with_whitener(_whitener(recipe, reference, machine))
+        if recipe.whitener is not None:
             backend = backend.in_double()  # the whitener magnifies rounding errors
         if options.norm == "intra" and "weights" not in options.parts and not options.vlad:
             backend = backend.in_double()  # and so does scaling up a component that the item barely touches
-        scorer = VladScorer(model.mixture) if options.vlad else backend.scorer(model.mixture)
-        return cls(
-            recipe, scorer, backend.double, dtype, reference.fingerprint(named=False) if reference else ""
+        scorer = (
+            VladScorer(model.mixture) if options.vlad else backend.scorer(recipe.mixture, recipe.temperature)
         )
+        return cls(recipe, scorer, backend.double, dtype)
 
     @property
     def options(self) -> dict[str, Any]:
         """As they are recorded in a file."""
-        options = self.recipe.options
-        pyramid = ",".join(f"{down}x{across}" for down, across in options.pyramid)
-        return {
-            **asdict(options),
-            "parts": ",".join(options.parts),
-            "pyramid": pyramid,
-            "reference": self.reference,
-        }
+        return self.recipe.recorded
 
     def check(self, catalog: Catalog) -> None:
         pyramid = any(level != (1, 1) for level in self.recipe.options.pyramid)
@@ -92,7 +78,7 @@ class Encoder:
 
     def __call__(self, block: plan.Block) -> Encoded:
         result = Encoded(np.zeros((len(block.spans), self.recipe.length), self.dtype))
-        owners: deque[tuple[int, int, float]] = deque()
+        owners: deque[tuple[int, int, np.ndarray]] = deque()
         scored = (
             (*owners.popleft(), score) for score in self.scorer.scores(self._pieces(block, owners, result))
         )
@@ -108,7 +94,7 @@ class Encoder:
         return result
 
     def _pieces(
-        self, block: plan.Block, owners: deque[tuple[int, int, float]], result: Encoded
+        self, block: plan.Block, owners: deque[tuple[int, int, np.ndarray]], result: Encoded
     ) -> Iterator[Rows]:
         """Every cell of every piece. Each one's place, cell and weight go to `owners`."""
         model = self.recipe.model
@@ -117,14 +103,22 @@ class Encoder:
                 for piece in pieces:
                     for cell, rows in enumerate(self.recipe.cells(model.prepare(piece, self.double))):
                         if len(rows.values):
-                            owners.append((place, cell, rows.total))
+                            owners.append((place, cell, self._totals(rows)))
                             yield rows
             except FvError as error:
                 result.failures[place] = error
 
-    def _add(self, parts: Iterator[tuple[int, int, float, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    def _totals(self, rows: Rows) -> np.ndarray:
+        """The rows' weight and, if the recipe needs it, their weighted sum."""
+        totals = np.zeros(1 + rows.values.shape[1])
+        totals[0] = rows.total
+        if self.recipe.mean_share:
+            totals[1:] = (np.ones(len(rows.values)) if rows.weights is None else rows.weights) @ rows.values
+        return totals
+
+    def _add(self, parts: Iterator[tuple[int, int, np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
         cells: dict[int, np.ndarray] = {}
-        totals = np.zeros(self.recipe.options.cells)
+        totals = np.zeros((self.recipe.options.cells, 1 + self.recipe.mixture.dims))
         for _, cell, weight, score in parts:
             cells[cell] = np.add(cells[cell], score, dtype=np.float64) if cell in cells else score
             totals[cell] += weight
@@ -136,10 +130,11 @@ class Encoder:
 
     def _finish(self, item: Item, scores: np.ndarray, totals: np.ndarray, vector: np.ndarray) -> None:
         run = self.recipe.improved_run
-        if run and self.scorer.improve(scores[0, run], vector):
-            return
         with np.errstate(all="ignore"):
-            vector[:] = self.recipe.finish(scores, totals)
+            if not (run and self.scorer.improve(scores[0, run], vector)):
+                vector[:] = self.recipe.finish(scores, totals[:, 0])
+            if self.recipe.mean_share and totals[:, 0].any():
+                self.recipe.add_mean(vector, totals[:, 1:].sum(axis=0) / totals[:, 0].sum())
         if not np.isfinite(vector).all():
             cause = f"{item.place}: it is so far from the model that its vector overflows {self.dtype}"
             raise FvError(cause, "Check its units, or try --precision double.")
@@ -201,27 +196,3 @@ def open_encoder(
     axes = replace(reading, select=(), labels=None, weights=None, on_error="stop")
     catalog = job.catalog(reference, axes, row_labels=True) if reference else None
     return Encoder.of(load_model(job.files, model), options, job.machine, catalog)
-
-
-def _whitener(recipe: Recipe, reference: Catalog | None, machine: Machine) -> np.ndarray:
-    model = recipe.model
-    if reference:
-        reference.require_for(model)
-        spans = plan.whole(reference.items)
-        batches: Iterator[Rows] = (
-            model.prepare(rows, True)
-            for b in plan.pooled_blocks(spans, model.input_dims)
-            for rows in b.batches()
-        )
-        count = reference.rows
-    else:
-        count = information.node_count(model.mixture)
-        batches = quadrature.nodes(model.mixture, count)
-    with machine.local.executor(1), progress("information", count) as advance:
-
-        def counted() -> Iterator[Rows]:
-            for rows in batches:
-                yield rows
-                advance(len(rows.values))
-
-        return information.inverse_root(information.second_moment(recipe, counted()))
