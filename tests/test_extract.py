@@ -152,10 +152,17 @@ def test_a_cmyk_jpeg_is_not_a_negative():
     )
 
 
-def test_a_cmyk_image_with_a_broken_profile_is_refused():
+def test_a_cmyk_image_goes_through_its_profile():
+    # The least ICC profile: one table, by which any mixture of inks is the grey of lightness 50.
+    ramp = bytes(range(256))
+    table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + (np.eye(3) * 65536).astype(">i4").tobytes()
+    table += 4 * ramp + 16 * bytes([128, 128, 128]) + 3 * ramp
+    header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
+    profile = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
     inks = Image.fromarray(COLOUR).convert("CMYK")
+    assert abs(np.median(decoded(save("a.tif", inks, icc_profile=profile))) - 119) <= 1
     with pytest.raises(FvError, match="corrupt"):
-        decoded(save("a.tif", inks, icc_profile=b"no profile"))
+        decoded(save("b.tif", inks, icc_profile=b"no profile"))
 
 
 def test_a_deep_tiff_may_count_from_white():
@@ -276,5 +283,9 @@ def test_from_a_folder_to_vectors():
     similarities = found["vectors"] @ found["vectors"].T - 2 * np.eye(36)
     labels = np.array(found["labels"])
     assert (labels[similarities.argmax(axis=1)] == labels).mean() > 0.85
-    refused("extract", IMAGES, "--memory 1M", saying="--memory")
+
+
+def test_what_cannot_work_is_refused_before_the_work():
     refused("extract", IMAGES, "--layer 2", saying="--layer is for a network", status=2)
+    write("large.png", png_that_claims(10_000))
+    refused("extract large.png --memory 200M", saying="--memory is 200M")

@@ -45,7 +45,7 @@ class Opened(NamedTuple):
 
 
 @dataclass
-class Tally:
+class Roster:
     """The images of this run, and what has become of them."""
 
     names: list[str]
@@ -95,21 +95,21 @@ def extract(
             inputs = _fingerprint(chosen, annotations)
             attributes |= job.shard.attributes(inputs, origin=extractor.origin, on_error=reading.on_error)
         names = [image.name for block in blocks for image in block]
-        tally = Tally(names, annotations, skipping=reading.on_error == "skip")
-        opened = _open(job.files, blocks, extractor, tally)
+        roster = Roster(names, annotations, skipping=reading.on_error == "skip")
+        opened = _open(job.files, blocks, extractor, roster)
         output = job.start()  # again, now that the job knows all its inputs
         with ExitStack() as stack:
             pieces: Iterable[Piece] = stack.enter_context(
-                closing(_describe(opened, extractor, job.machine, tally))
+                closing(_describe(opened, extractor, job.machine, roster))
             )
-            if tally.skipping:  # the file's layout needs the number of rows, which is known only at the end
-                pieces = _staged(stack, output, tally.contents(attributes, extractor), pieces)
-            if not tally.rows and not job.shard:
+            if roster.skipping:  # the file's layout needs the number of rows, which is known only at the end
+                pieces = _staged(stack, output, roster.contents(attributes, extractor), pieces)
+            if not roster.rows and not job.shard:
                 raise FvError("every image was skipped", "Nothing was written.")
-            descriptors.write(output, tally.contents(attributes, extractor), pieces)
-    skipped = f"; {len(tally.reasons)} skipped" if tally.skipping else ""
-    rows = sum(tally.rows.values())
-    log.info("%d descriptors of length %d from %d images%s", rows, extractor.dims, len(tally.rows), skipped)
+            descriptors.write(output, roster.contents(attributes, extractor), pieces)
+    skipped = f"; {len(roster.reasons)} skipped" if roster.skipping else ""
+    rows = sum(roster.rows.values())
+    log.info("%d descriptors of length %d from %d images%s", rows, extractor.dims, len(roster.rows), skipped)
 
 
 def _choose(
@@ -148,11 +148,11 @@ def _extractor(job: Job, network: str | None, layer: int | None, size: int | Non
 
 
 def _open(
-    files: Files, blocks: list[list[ImageFile]], extractor: Extractor, tally: Tally
+    files: Files, blocks: list[list[ImageFile]], extractor: Extractor, roster: Roster
 ) -> list[list[Opened]]:
     """Read every header, so that most bad files come to light before the long work."""
     opened: list[list[Opened]] = []
-    with progress("open", len(tally.names), "images") as advance:
+    with progress("open", len(roster.names), "images") as advance:
         for block in blocks:
             opened.append([])
             for name, path in block:
@@ -160,12 +160,12 @@ def _open(
                     source = files.find(path)
                     header = images.read_header(source)
                 except FvError as error:
-                    tally.reject(name, error)
+                    roster.reject(name, error)
                 else:
                     opened[-1].append(Opened(name, source, header))
-                    tally.rows[name] = extractor.rows(header.size)
+                    roster.rows[name] = extractor.rows(header.size)
                 advance(1)
-    if empty := [name for name, rows in tally.rows.items() if not rows]:
+    if empty := [name for name, rows in roster.rows.items() if not rows]:
         log.warning("too small for any descriptor, and so empty (%d in all): %s", len(empty), listing(empty))
     if stacks := [image.name for block in opened for image in block if image.header.has_more_frames]:
         log.warning("only the first frame is described (%d in all): %s", len(stacks), listing(stacks))
@@ -173,19 +173,19 @@ def _open(
 
 
 def _describe(
-    blocks: list[list[Opened]], extractor: Extractor, machine: Machine, tally: Tally
+    blocks: list[list[Opened]], extractor: Extractor, machine: Machine, roster: Roster
 ) -> Generator[Piece, None, None]:
     """A piece for each image that can be read."""
     headers = {image.header for block in blocks for image in block}
     needs = (header.decoding_bytes + extractor.task_bytes(header.size) for header in headers)
     with (
         machine.executor(max(needs, default=1), held=extractor.held_bytes) as executor,
-        progress("extract", len(tally.rows), "images") as advance,
+        progress("extract", len(roster.rows), "images") as advance,
     ):
         for results in executor.map(partial(_describe_block, extractor), blocks):
             for name, result in results.items():
                 if isinstance(result, FvError):
-                    tally.reject(name, result)
+                    roster.reject(name, result)
                 else:
                     yield result
                 advance(1)
