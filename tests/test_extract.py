@@ -153,10 +153,10 @@ def test_a_cmyk_jpeg_is_not_a_negative():
 
 
 def test_a_cmyk_image_goes_through_its_profile():
-    # The least ICC profile: one table, by which any mixture of inks is the grey of lightness 50.
+    # The least ICC profile: one table, by which the coloured inks do nothing to a grey of lightness 50.
     ramp = bytes(range(256))
     table = b"mft1" + bytes([0, 0, 0, 0, 4, 3, 2, 0]) + (np.eye(3) * 65536).astype(">i4").tobytes()
-    table += 4 * ramp + 16 * bytes([128, 128, 128]) + 3 * ramp
+    table += 4 * ramp + 8 * bytes([128, 128, 128, 0, 128, 128]) + 3 * ramp
     header = struct.pack(">I4xI12s12x4s88x", 144 + len(table), 0x02100000, b"prtrCMYKLab ", b"acsp")
     profile = header + struct.pack(">I4sII", 1, b"A2B0", 144, len(table)) + table
     inks = Image.fromarray(COLOUR).convert("CMYK")
