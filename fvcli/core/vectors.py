@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -59,24 +60,25 @@ class Recipe:
 
     @cached_property
     def _parts(self) -> list[slice]:
-        sizes = self.model.mixture.part_sizes
-        ends = dict(zip(sizes, np.cumsum(list(sizes.values())).tolist(), strict=True))
+        """Where each chosen part lies in the whole score."""
+        sizes = self.mixture.part_sizes
+        ends = dict(zip(sizes, accumulate(sizes.values()), strict=True))
         return [slice(ends[part] - sizes[part], ends[part]) for part in self.options.parts]
 
     @cached_property
     def _signs(self) -> np.ndarray | None:
         """A factor for each entry of the whole score: 0 for a constant column, -1 where a preset negates."""
-        mixture, options = self.model.mixture, self.options
-        if not (self.model.constant or options.negate_variances):
+        if not (self.model.constant or self.options.negate_variances):
             return None
-        constant, k = np.isin(np.arange(mixture.dims), self.model.constant), mixture.components
-        spreads = ~mixture.spread_entries(constant) * (-1 if options.negate_variances else 1)
+        k = self.mixture.components
+        constant = np.isin(np.arange(self.mixture.dims), self.model.constant)
+        spreads = ~self.mixture.spread_entries(constant) * (-1 if self.options.negate_variances else 1)
         return np.concatenate([np.ones(k), np.tile(~constant, k), np.tile(spreads, k)]).astype(np.float32)
 
     @cached_property
-    def _owners(self) -> np.ndarray:
-        """The component of each entry of a cell's vector."""
-        k = self.model.mixture.components
+    def owners(self) -> np.ndarray:
+        """(cell_length,): the component of each entry of a cell's vector."""
+        k = self.mixture.components
         return np.concatenate([np.arange(k).repeat((part.stop - part.start) // k) for part in self._parts])
 
     @cached_property
@@ -113,33 +115,40 @@ class Recipe:
                 cells.append(rows)
                 continue
             assert rows.positions is not None
+            # A position of exactly 1 belongs to the last cell.
             x, y = np.minimum((rows.positions * (across, down)).astype(int), (across - 1, down - 1)).T
             cells += [rows.take(y * across + x == cell) for cell in range(down * across)]
         return cells
 
     def finish(self, scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """The vector, from each cell's summed closed-form score (cells, F) and its total weight."""
+        vector = np.concatenate([self.finish_cell(*cell) for cell in zip(scores, totals, strict=True)])
+        self.join_cells(vector)
+        return vector
+
+    def finish_cell(self, score: np.ndarray, total: float) -> np.ndarray:
+        """One cell's part of the vector, from its rows' summed closed-form score (F,) and total weight."""
         options = self.options
         if options.information == "identity" and not options.vlad:
-            scores = self.mixture.gradient(scores)
-        cells = self.select(scores)
+            score = self.mixture.gradient(score)
+        cell = self.select(score)
         if self.whitener is not None:
-            cells = cells @ self.whitener if self.whitener.ndim == 2 else cells * self.whitener
-        if options.pool == "mean":
-            cells *= (1 / np.where(totals > 0, totals, 1)).astype(cells.dtype)[:, None]
+            cell = cell @ self.whitener if self.whitener.ndim == 2 else cell * self.whitener
+        if options.pool == "mean" and total > 0:
+            cell *= 1 / float(total)
         if options.power != 1:
-            signed_power(cells, options.power)
-        for cell in cells:
-            if options.norm == "intra":
-                lengths = np.sqrt(np.bincount(self._owners, np.square(cell, dtype=np.float64)))
-                # A component at the level of rounding errors must not be blown up to length 1.
-                cell /= np.where(lengths > NEGLIGIBLE * lengths.max(), lengths, np.inf)[self._owners]
-            if options.norm != "none":
-                normalise(cell)
-        vector = cells.ravel()
-        if options.norm != "none" and len(cells) > 1:
+            signed_power(cell, options.power)
+        if options.norm == "intra":
+            lengths = np.sqrt(np.bincount(self.owners, np.square(cell, dtype=np.float64)))
+            # A component at the level of rounding errors must not be blown up to length 1.
+            cell /= np.where(lengths > NEGLIGIBLE * lengths.max(), lengths, np.inf)[self.owners]
+        if options.norm != "none":
+            normalise(cell)
+        return cell
+
+    def join_cells(self, vector: np.ndarray) -> None:
+        """Finish, in place, the `vector` that holds the finished cells end to end."""
+        if self.options.norm != "none" and self.options.cells > 1:
             normalise(vector)
-        return vector
 
     def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> None:
         """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place.
@@ -169,8 +178,9 @@ class Recipe:
 
 def signed_power(values: np.ndarray, power: float) -> None:
     """sign(x) |x|^power, in place. It keeps the sign bits, which is many times faster than copysign."""
-    sizes, bits = np.abs(values), values.view(f"u{values.itemsize}")
-    bits ^= sizes.view(bits.dtype)
+    sizes = np.abs(values)
+    bits = values.view(f"u{values.itemsize}")
+    bits ^= sizes.view(bits.dtype)  # only the signs are left
     sizes **= power
     bits |= sizes.view(bits.dtype)
 
