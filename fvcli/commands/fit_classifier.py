@@ -8,10 +8,11 @@ from dataclasses import replace
 
 from fvcli.core.options import ClassifierOptions
 from fvcli.engine.job import Job
+from fvcli.errors import located
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.classifier import save_classifier
 from fvcli.kinds.vectors import open_vectors
-from fvcli.passes.classify import marks, train
+from fvcli.passes.classify import marks, targets_of, train
 
 log = logging.getLogger("fvcli")
 
@@ -19,7 +20,9 @@ log = logging.getLogger("fvcli")
 def fit_classifier(job: Job, file: str, options: ClassifierOptions, reading: InputOptions) -> None:
     vectors = open_vectors(job.files, file).choose(job.files, reading)
     output = job.start()
-    classifier = train(vectors, options, job.machine)
+    with located(vectors.file):
+        targets = targets_of(vectors.labels, vectors.groups)
+    classifier = train(vectors, targets, options, job.machine)
     save_classifier(output, replace(classifier, training_marks=frozenset(marks(vectors))))
 
     count = len(vectors.names)

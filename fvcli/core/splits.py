@@ -41,6 +41,10 @@ class Targets:
     def grouped(self) -> bool:
         return len(self.members) < len(self.numbers)
 
+    @cached_property
+    def groups_have_one_class(self) -> bool:
+        return self.grouped and not any(np.ptp(self.numbers[items]) for items in self.members)
+
     def take(self, items: np.ndarray) -> Targets:
         return Targets(self.classes, self.numbers[items], self.groups[items])
 

@@ -17,7 +17,7 @@ from fvcli.core.moments import Moments, Rows, total
 from fvcli.core.options import ClassifierOptions
 from fvcli.core.splits import Targets
 from fvcli.engine.executor import Machine
-from fvcli.errors import FvError, listing, located
+from fvcli.errors import FvError, listing
 from fvcli.inputs.labels import sort_labels
 from fvcli.kinds.vectors import Vectors
 from fvcli.output.spreadsheet import is_number
@@ -107,9 +107,7 @@ class Standardised(Vectors):
             start += len(block)
 
 
-def train(vectors: Vectors, options: ClassifierOptions, machine: Machine) -> Classifier:
-    with located(vectors.file):
-        targets = targets_of(vectors.labels, vectors.groups)
+def train(vectors: Vectors, targets: Targets, options: ClassifierOptions, machine: Machine) -> Classifier:
     folds = 0 if options.c else _fold_count(targets)
     count = len(targets.numbers)
     dual = vectors.length > count
@@ -119,7 +117,7 @@ def train(vectors: Vectors, options: ClassifierOptions, machine: Machine) -> Cla
 
     standard = Standardised.of(vectors)
     space = _dual(standard, machine, held) if dual else _primal(standard)
-    class_sizes = np.bincount(targets.numbers)
+    class_sizes = np.bincount(targets.numbers, minlength=len(targets.classes))
     balanced = count / len(class_sizes) / class_sizes[targets.numbers]
     weights = balanced if options.balance else np.ones(count)
     report: dict[str, Any] = {"balanced": options.balance}
@@ -180,7 +178,7 @@ def _primal(vectors: Standardised) -> Space:
 def _dual(vectors: Standardised, machine: Machine, held: int) -> Space:
     count = len(vectors.rows)
     kernel = np.empty((count, count), vectors.dtype)
-    for (rows, columns), values in Product(vectors, None, machine).symmetric_tiles(sides(count), held):
+    for (rows, columns), values in Product(vectors, None, machine, held=held).symmetric_tiles(sides(count)):
         kernel[rows.start : rows.stop, columns.start : columns.stop] = values
     return Dual(kernel)
 
