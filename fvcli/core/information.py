@@ -74,7 +74,3 @@ def inverse_root(information: np.ndarray) -> np.ndarray:
     kept = values > NEGLIGIBLE * values.max()
     roots = np.where(kept, values, np.inf) ** -0.5
     return roots if vectors is None else (vectors * roots) @ vectors.T
-
-
-def check_size(recipe: Recipe, memory: int) -> None:
-    bytes_needed(recipe)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from fvcli.errors import UsageError
@@ -70,6 +70,13 @@ class VectorOptions:
             "pyramid": ",".join(f"{down}x{across}" for down, across in self.pyramid),
             "temperature": float(self.temperature or 1),
         }
+
+    @classmethod
+    def from_recorded(cls, recorded: dict[str, Any]) -> VectorOptions:
+        """The options that give the stored recipe again, under the model that made it."""
+        recorded = with_defaults(recorded)
+        given = {field.name: recorded.get(field.name) for field in fields(cls)}
+        return replace(vector_options(**given), soften=bool(recorded["softening"]))
 
 
 def with_defaults(recorded: dict[str, Any]) -> dict[str, Any]:

@@ -99,9 +99,6 @@ class Recipe:
     def length(self) -> int:
         return self.options.cells * self.cell_length
 
-    def with_whitener(self, whitener: np.ndarray | None) -> Recipe:
-        return replace(self, whitener=whitener)
-
     def select(self, scores: np.ndarray) -> np.ndarray:
         """The chosen parts of whole scores (..., F), in a new array."""
         scores = scores if self._signs is None else scores * self._signs
@@ -151,24 +148,42 @@ class Recipe:
             normalise(vector)
 
     def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> None:
-        """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place.
-
-        The mean's direction from the model's centre is added to the means part of every component k, times
-        sqrt(w_k). The weights sum to 1, so the copies together have unit length, and the layout stays.
-        """
-        centre, inverse_scales = self._mean_frame
-        direction = (mean - centre) * inverse_scales
-        normalise(direction)
-        # The vector is scaled back to unit length at the end, so only the ratio of the shares matters.
-        direction *= np.sqrt(self.mean_share / (1 - self.mean_share) / self.options.cells)
-        copies = np.outer(np.sqrt(self.mixture.weights).astype(vector.dtype), direction.astype(vector.dtype))
-        start = self.mixture.components if "weights" in self.options.parts else 0
-        for cell in vector.reshape(self.options.cells, -1):
-            cell[start : start + copies.size] += copies.ravel()
+        """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place."""
+        self._means_parts(vector)[...] += self.mean_term(mean).astype(vector.dtype)
         normalise(vector)
 
+    def mean_term(self, mean: np.ndarray) -> np.ndarray:
+        """(K D,): what is added to the means part of every cell.
+
+        Component k gets the mean's direction from the model's centre, times sqrt(w_k). The weights sum
+        to 1, so the K copies together are as long as one, and the vector keeps its layout.
+        """
+        centre, inverse_scales = self.mean_frame
+        direction = (mean - centre) * inverse_scales
+        normalise(direction)
+        return np.outer(self._mean_factors, direction).ravel()
+
+    def mean_slopes(self, coefficients: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """(D,): the s for which `coefficients` (length,) times the added terms is s . (mean - centre)."""
+        centre, inverse_scales = self.mean_frame
+        length = np.linalg.norm((mean - centre) * inverse_scales) or 1
+        by_component = self._means_parts(coefficients).sum(axis=0).reshape(self.mixture.means.shape)
+        return self._mean_factors @ by_component * inverse_scales / length
+
+    def _means_parts(self, vector: np.ndarray) -> np.ndarray:
+        """A view (cells, K D) of `vector`."""
+        start = self.mixture.components if "weights" in self.options.parts else 0
+        return vector.reshape(self.options.cells, -1)[:, start : start + self.mixture.means.size]
+
     @cached_property
-    def _mean_frame(self) -> tuple[np.ndarray, np.ndarray]:
+    def _mean_factors(self) -> np.ndarray:
+        # The vector is scaled back to unit length at the end, so only the ratio of the shares matters.
+        ratio = self.mean_share / (1 - self.mean_share)
+        return np.sqrt(self.mixture.weights * ratio / self.options.cells)
+
+    @cached_property
+    def mean_frame(self) -> tuple[np.ndarray, np.ndarray]:
+        """The centre (D,) from which an item's mean is measured, and 1 over each column's unit (D,)."""
         assert self.softening
         mixture = self.model.mixture
         inverse_scales = self.softening.scales(mixture) ** -0.5
