@@ -1,12 +1,18 @@
 import os
+import signal
 import socket
 import subprocess
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
+from distributed import Client
+from in_process import call
 from loopback import Loopback
-from support import SAMPLE, command, fails, needs, run, shell
+from support import ROOT, SAMPLE, command, fails, needs, run, shell
+
+from fvcli.engine.cache import Store
 
 IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
 
@@ -23,7 +29,7 @@ def patched(code):
     """The environment of a worker that runs `code` as it starts."""
     os.mkdir("patch")
     Path("patch/sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": os.path.abspath("patch")}
+    return {"PYTHONPATH": os.pathsep.join([os.path.abspath("patch"), str(ROOT)])}
 
 
 def test_every_command_gives_the_local_bytes(cluster, model, vectors):
@@ -36,8 +42,8 @@ def test_every_command_gives_the_local_bytes(cluster, model, vectors):
         f"kernel {SAMPLE} -m {model}",
     ]
     for job, scheduler in zip(jobs, [cluster.address, cluster.file] * 3, strict=False):
-        run(job, "-o local.h5 --force")
-        run(job, "-o remote.h5 --force --scheduler", scheduler)
+        call(job, "-o local.h5 --force")
+        call(job, "-o remote.h5 --force --scheduler", scheduler)
         assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
     assert sorted(os.listdir()) == ["local.h5", "relative.npy", "remote.h5"]
 
@@ -48,8 +54,8 @@ def test_a_worker_reports_bad_rows(cluster):
     assert "is a pipe" in shell(f"cat x.npy | fvcli mle - --scheduler {cluster.address}", status=2).stderr
 
 
-def start_fit(cluster):
-    job = f"fit-gmm {SAMPLE} -k 16 --tol 0 --max-iter 40 -v"
+def start_fit(cluster, iterations=40):
+    job = f"fit-gmm {SAMPLE} -k 16 --tol 0 --max-iter {iterations} -v"
     process = subprocess.Popen(
         command(job, "-o remote.h5 --scheduler", cluster.address),
         stderr=subprocess.PIPE,
@@ -66,7 +72,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(tmp_path):
         job, process = start_fit(cluster)
         doomed.kill()
         assert "iteration 40:" in process.communicate(timeout=100)[1]
-    run(job, "-o local.h5")
+    call(job, "-o local.h5")
     assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
 
 
@@ -78,6 +84,82 @@ def test_a_cluster_lost_in_mid_fit(tmp_path, victim, cause):
         (worker if victim == "worker" else cluster.scheduler).kill()
         assert cause in process.communicate(timeout=100)[1].splitlines()[-2]
     assert process.returncode == 1
+
+
+@pytest.mark.slow
+def test_a_scheduler_that_falls_silent(tmp_path):
+    with Loopback(tmp_path) as cluster:
+        cluster.add_worker()
+        _, process = start_fit(cluster, iterations=10_000)
+        cluster.scheduler.send_signal(signal.SIGSTOP)
+        assert "has not answered" in process.communicate(timeout=100)[1]
+
+
+def cached_bytes(cluster):
+    with Client(cluster.address, set_as_default=False) as client:
+        return sum(client.run(Store.used).values())
+
+
+def test_a_killed_client_leaves_no_cache(cluster):
+    _, process = start_fit(cluster, iterations=10_000)
+    assert cached_bytes(cluster) > 0
+    process.kill()
+    process.communicate()
+    end = time.monotonic() + 30
+    while cached_bytes(cluster):
+        assert time.monotonic() < end
+
+
+@pytest.mark.slow
+def test_the_cache_follows_the_workers_limit(tmp_path, sift):
+    """The rows would take 930 MB, and with spilling off nothing else can save the worker from its pause."""
+    np.save("x.npy", np.tile(sift, (100, 1)))
+    no_spilling = {f"DASK_DISTRIBUTED__WORKER__MEMORY__{mark}": "False" for mark in ("TARGET", "SPILL")}
+    with Loopback(tmp_path) as cluster:
+        cluster.add_worker(no_spilling)
+        with Client(cluster.address, set_as_default=False) as client:
+            client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_limit", 1000 << 20))
+        for _ in range(2):
+            run("fit-gmm x.npy -k 2 --max-iter 2 --memory 850M --scheduler", cluster.address, env=IMPATIENT)
+    assert "Pausing" not in Path("dask-1.log").read_text()
+
+
+def test_paused_workers_are_passed_over_or_reported(tmp_path):
+    with Loopback(tmp_path) as cluster:
+        cluster.add_worker({"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "0.000001"})
+        fails(
+            "mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT, saying=["no progress", "is paused"]
+        )
+        cluster.add_worker()
+        run("mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT)
+
+
+def test_a_worker_that_pauses_in_mid_fit_loses_its_tasks(tmp_path):
+    def pause(dask_worker):
+        dask_worker.memory_manager.memory_pause_fraction = 1e-6
+
+    with Loopback(tmp_path) as cluster:
+        cluster.add_worker()
+        cluster.add_worker()
+        with Client(cluster.address, set_as_default=False) as client:
+            _, process = start_fit(cluster)
+            client.run(pause, workers=[min(client.nthreads())])
+        assert "iteration 40:" in process.communicate(timeout=100)[1]
+
+
+def test_kernel_multiplies_on_the_cluster_if_that_sees_the_outputs_folder(tmp_path, model):
+    spy = "import os\nos.access = lambda p, *_, real=os.access: 'private' not in str(p) and real(p, 4)\n"
+    spy += "from fvcli.passes.products import Multiply as M\n"
+    spy += "M.__call__ = lambda *a, real=M.__call__: open('multiplied', 'w').close() or real(*a)"
+    os.mkdir("private")
+    with Loopback(tmp_path) as cluster:
+        cluster.add_worker(patched(spy))
+        job = f"kernel {SAMPLE} -m {model} --scheduler {cluster.address}"
+        assert "multiplied here" in call(job, "-o private/k.h5")
+        assert not os.path.exists("multiplied")
+        call(job, "-o k.h5")
+        assert os.path.exists("multiplied")
+    assert Path("k.h5").read_bytes() == Path("private/k.h5").read_bytes()
 
 
 def test_an_unreachable_scheduler():

@@ -18,7 +18,8 @@ from dask_jobqueue import SLURMCluster
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("--jobs", type=int, default=2)
 parser.add_argument("--cores", type=int, default=1, help="for each job")
-parser.add_argument("--memory", default="4GB", help="for each job; keep it above fvcli's own --memory")
+parser.add_argument("--memory", default="4GB", help="for each job")
+parser.add_argument("--walltime", default="04:00:00", help="for each job; it must outlast the command")
 parser.add_argument("--interface", required=True, help="the network that the nodes share")
 parser.add_argument("command", nargs="+")
 options = parser.parse_args()
@@ -29,6 +30,7 @@ with (
         cores=options.cores,
         processes=1,
         memory=options.memory,
+        walltime=options.walltime,
         interface=options.interface,
         security=True,
         shared_temp_directory=os.getcwd(),
@@ -37,8 +39,9 @@ with (
     ) as cluster,
 ):
     cluster.scale(jobs=options.jobs)
-    cluster.wait_for_workers(options.jobs)
-    keys, settings = cluster.security, {}
+    cluster.wait_for_workers(1)  # the others join in as the queue lets them
+    keys = cluster.security
+    settings = {}
     for name, text in {
         "CA_FILE": keys.tls_ca_file,
         "CLIENT__CERT": keys.tls_client_cert,

@@ -94,7 +94,7 @@ class Machine:
         from fvcli.engine.cluster import Unseen, connect
 
         try:
-            with connect(self.scheduler, sources, self.memory, 1) as cluster:
+            with connect(self.scheduler, sources, self.budget, task_bytes=1) as cluster:
                 cluster.find_workers()
         except Unseen:
             return False
@@ -109,7 +109,7 @@ class Machine:
             if self.scheduler:
                 from fvcli.engine.cluster import connect
 
-                with connect(self.scheduler, sources, self.memory, task_bytes) as cluster:
+                with connect(self.scheduler, sources, self.budget, task_bytes) as cluster:
                     yield cluster
                 return
             pool = ThreadPoolExecutor(grant.tasks)
