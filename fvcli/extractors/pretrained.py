@@ -49,10 +49,12 @@ def explained(name: str, remedy: str) -> Iterator[None]:
             yield
         except (FvError, MemoryError):
             raise
+        except ImportError as error:  # its first sentence names the library
+            raise FvError(str(error).strip().partition(". ")[0], "Install that with pip.") from error
         except Exception as error:
             first_line = str(error).strip().partition("\n")[0]
             cause = first_line[:300] or type(error).__name__
-            raise FvError(cause, "Install it." if isinstance(error, ImportError) else remedy) from error
+            raise FvError(cause, remedy) from error
 
 
 def load_vision_model(name: str) -> Any:
