@@ -45,7 +45,11 @@ def find_images(files: Files, arguments: Sequence[str]) -> list[ImageFile]:
 def listed(files: Files, arguments: Sequence[str]) -> Iterator[str]:
     for argument in arguments:
         if argument.startswith("@") and not os.path.lexists(argument):
-            yield from read_list(files, argument[1:])
+            for line in read_list(files, argument[1:]):
+                if os.path.lexists(line):
+                    yield line
+                elif not line.startswith("#"):
+                    yield line.strip('"')  # as a file manager copies a path
         else:
             yield argument
 
