@@ -1,0 +1,140 @@
+"""The budget, and each command's real peak at an awkward shape."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from in_process import call, refused
+from support import command, save_hdf5, save_mixture
+
+from fvcli.cli.main import COMMANDS, fvcli
+from fvcli.engine import limits
+from fvcli.engine.executor import Machine
+from fvcli.engine.memory import OVERHEAD, USUAL_MEMORY
+from fvcli.errors import FvError
+
+MB = 1 << 20
+
+
+def test_a_given_budget_runs_fewer_tasks_or_refuses():
+    machine = Machine(threads=64, memory=512 * MB)
+    assert machine.admit(112 * MB, 100 * MB) == 4
+    with pytest.raises(FvError, match="Give --memory 958M"):
+        machine.local.admit(900 * MB, 58 * MB)
+    assert Machine(threads=64, memory=958 * MB).admit(900 * MB, 58 * MB) == 1
+
+
+def test_the_default_budget_grows_up_to_the_limit_and_says_so_once(monkeypatch, caplog):
+    monkeypatch.setattr(limits, "memory_limit", lambda: 4000 * MB)
+    machine = Machine(threads=2)
+    with caplog.at_level("INFO", "fvcli"):
+        assert machine.admit(0, 58 * MB) == 2
+        assert not caplog.messages
+        assert machine.admit(900 * MB, 58 * MB) == machine.local.admit(900 * MB, 58 * MB) == 2
+    assert caplog.messages == ["this job needs more memory than the usual 512M, so it takes 1016M"]
+    with pytest.raises(FvError, match="needs 5000M of memory, and there is room for 3750M"):
+        machine.admit(4999 * MB, MB)
+
+
+def test_a_job_that_cannot_fit_is_refused_before_it_starts():
+    np.save("x.npy", np.full((5000, 2), np.nan, "f4"))
+    refused("kernel x.npy --memory 16M -o k.mat", saying="Give --memory 191M")
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape, "f4")
+
+
+def items(count, rows, dims, classes=1):
+    """x.npy, and y.txt with the items' labels."""
+    np.save("x.npy", normal(count, rows, dims))
+    Path("y.txt").write_text("".join(f"c{i % classes}\n" for i in range(count)))
+
+
+def grids(count, side, dims):
+    np.save("x.npy", normal(count, dims, side, side))
+
+
+def vectors(count, length, classes=1, name="v.h5"):
+    labels = [f"c{i % classes}" for i in range(count)]
+    save_hdf5(name, {"vectors": normal(count, length), "labels": labels})
+
+
+def mixture(components, dims):
+    means = normal(components, dims) / 10
+    save_mixture(
+        "m.npz", weights=np.full(components, 1 / components), means=means, variances=np.ones_like(means)
+    )
+
+
+def gaussians(dims):
+    for name, scale in (("p.npz", 1), ("q.npz", 2)):
+        covariance = scale * np.eye(dims) + 0.01
+        save_mixture(name, weights=[1], means=np.zeros((1, dims)), covariances=covariance[None])
+
+
+def images(count, side):
+    from PIL import Image
+
+    Path("images").mkdir()
+    Image.fromarray(np.uint8(127 + 30 * normal(side, side))).save("images/0.png")
+    for i in range(1, count):
+        Path(f"images/{i}.png").hardlink_to("images/0.png")
+
+
+def made_by(*arguments):
+    call(*arguments)
+
+
+# A line for each case: the command, and the steps that make its inputs, each a function and its arguments.
+PEAKS = {
+    "extract images -o out.h5": [(images, 8, 1000)],
+    "encode x.npy -m m.npz --preset vlad": [(items, 64, 8192, 8), (mixture, 4096, 8)],
+    "encode x.npy -m m.npz --pyramid 16x16 --layout BDHW": [(grids, 2, 32, 512), (mixture, 256, 512)],
+    "encode x.npy -m m.npz -o out.csv": [(items, 2, 10, 1024), (mixture, 1024, 1024)],
+    "fit-gmm x.npy -k 256 --covariance full --max-iter 1": [(items, 24, 8192, 8)],
+    "fit-gmm x.npy -k 4 --pca 64 --max-iter 1": [(items, 8, 256, 4096)],
+    "kernel v.h5": [(vectors, 6000, 4096)],
+    "kernel v.h5 w.h5 --top 30000": [(vectors, 1111, 16), (vectors, 40_000, 16, 1, "w.h5")],
+    "kernel v.h5 --top 10": [(vectors, 12_000, 16)],
+    "merge s.h5 -o out.npz": [(vectors, 10_000, 4), (made_by, "kernel v.h5 --shard 0/1 -o s.h5")],
+    "divergence p.npz q.npz": [(gaussians, 768)],
+    "mle x.npy --labels y.txt --covariance shared -o out.h5": [(items, 10, 300, 2048, 10)],
+    "mle x.npy --labels y.txt --covariance diag -o out.h5": [(items, 100, 30, 2048, 100)],
+    "mle x.npy --per-item -o out.json": [(items, 10, 800, 768)],
+    "fit-classifier v.h5 -C 1": [(vectors, 30_000, 64, 1000)],
+    "predict x.npy -m m.npz": [(items, 64, 8192, 8), (mixture, 4096, 8)],
+    "evaluate x.npy --labels y.txt": [(items, 200, 200, 256, 10)],
+    "info x.npy": [(items, 100_000, 2, 8)],
+    "plot v.h5 -o out.png": [(vectors, 5000, 4096, 10)],
+}  # fmt: skip
+# A child starts from its parent's peak, so a small process stands between the tests and fvcli.
+MEASURE = """
+import resource, subprocess, sys
+status = subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+sys.exit(status)
+"""
+
+
+def test_every_command_has_its_peak_measured():
+    assert {line.split()[0] for line in PEAKS} == set(COMMANDS)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", PEAKS)
+def test_the_peak_is_within_what_the_command_promised(line):
+    for make, *arguments in PEAKS[line]:
+        make(*arguments)
+    options = {parameter.name for parameter in fvcli.get_command(None, line.split()[0]).params}
+    for threads in ["--threads 2", "--threads 64"] if "threads" in options else [""]:
+        measured = [sys.executable, "-c", MEASURE, *command(line, threads)]
+        done = subprocess.run(measured, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        announced = [int(size) * MB for size in re.findall(r"so it takes (\d+)M", done.stderr)]
+        promised = max([USUAL_MEMORY, *announced]) + OVERHEAD
+        print(f"{line} {threads}: {int(done.stdout) // MB} MB of {promised // MB}")
+        assert int(done.stdout) <= promised
