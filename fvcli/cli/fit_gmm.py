@@ -1,3 +1,5 @@
+import re
+
 import click
 
 from fvcli.cli.command import (
@@ -13,13 +15,26 @@ from fvcli.cli.command import (
     flag,
     option,
 )
-from fvcli.cli.options.input import INPUT, input_options, require_whole_run
+from fvcli.cli.options.input import INPUT, LABELLING, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import RESUME, SHARD, job_for, output_group
 from fvcli.core.fit_options import COVARIANCES, FitOptions
 
+
+def sizes(text: str) -> range:
+    match = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+        raise click.BadParameter(f"{text!r} is neither a number from 1 nor a range such as 1-8")
+    return range(int(match[1]), int(match[2] or match[1]) + 1)
+
+
 MODEL = [
-    option("-k --components", "The number of components.  [default: 64]", metavar="K", type=COUNT),
+    option(
+        "-k --components",
+        "How many, or a range such as 1-8 to choose from by BIC.  [default: 64]",
+        metavar="K",
+        type=sizes,
+    ),
     option("--covariance", "[default: diag]", type=choice(*COVARIANCES)),
     flag("--root", "L1 norm, then signed square root (RootSIFT)."),
     option("--pca", "Project on the first D principal axes.", metavar="D", type=COUNT),
@@ -27,7 +42,7 @@ MODEL = [
     flag("--positions", "Append each descriptor's x and y."),
     option(
         "--floor",
-        "Least variance, as a share of the pooled one.",
+        "Least variance, as a share of a typical one.",
         metavar="SHARE",
         type=Real(0, 1, min_open=True),
         default=FitOptions.floor,
@@ -35,9 +50,11 @@ MODEL = [
     option("--sample", "Fit on a uniform sample of the rows.", metavar="N", type=COUNT),
     option("--sample-per-item", "First take at most N rows of each item.", metavar="N", type=COUNT),
     option("--seed", "Of every random choice.", metavar="N", type=click.IntRange(0), default=0),
-    option("--restarts", "Keep the best of N starts.  [default: 1; tiny data 8]", metavar="N", type=COUNT),
-    option("--max-iter", "[default: 100; tiny data 500]", metavar="N", type=click.IntRange(0)),
-    option("--tol", "Stop at this gain a row.  [default: 0.005 or less]", metavar="T", type=Real(0)),
+    option("--restarts", "Keep the best of N starts.  [default: 1 to 8, by size]", metavar="N", type=COUNT),
+    option("--max-iter", "[default: 1000]", metavar="N", type=click.IntRange(0)),
+    option(
+        "--tol", "Stop when a row has this much left to gain.  [default: by size]", metavar="T", type=Real(0)
+    ),
     option("--init", "Start from this model, and keep its preprocessing.", metavar="MODEL", type=FILE),
     option("--adapt", "MAP-adapt --init with this relevance factor, often 16.", metavar="R", type=POSITIVE),
     flag("--means-only", "Adapt only the means."),
@@ -47,7 +64,7 @@ MODEL = [
 @command(
     argument("inputs", "INPUT..."),
     Group("Model", MODEL, "fitting"),
-    INPUT.without("labels"),
+    INPUT.without(*LABELLING),
     output_group("mixture", extra=(SHARD, RESUME)),
     MACHINE,
 )
@@ -64,5 +81,9 @@ def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Gi
 
     require_whole_run(reading, writing)
     init = fitting.pop("init", None)
+    several = fitting.pop("components", None)
+    if several and len(several) == 1:
+        fitting["components"] = several[0]
+        several = None
     with job_for("mixture", writing, running, inputs) as job:
-        fit_gmm(job, inputs, FitOptions(**fitting), input_options(reading), init)
+        fit_gmm(job, inputs, FitOptions(**fitting), input_options(reading), init, sizes=several)

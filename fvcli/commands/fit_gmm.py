@@ -1,27 +1,81 @@
-"""fit-gmm: fit a mixture, or take one shard's part in one step."""
+"""fit-gmm: fit a mixture, choose among several sizes, or take one shard's part in one step."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from fvcli.core.fit_options import FitOptions
 from fvcli.core.iteration import announce
+from fvcli.core.model import Model
 from fvcli.engine.job import Job
+from fvcli.errors import UsageError
+from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.model import load_model, save_model
+from fvcli.output.readable import aligned
 from fvcli.passes.fit import Fit
+
+log = logging.getLogger("fvcli")
+CRITERIA = ("parameters", "log_likelihood", "aic", "bic", "converged")
 
 
 def fit_gmm(
-    job: Job, inputs: Sequence[str], options: FitOptions, reading: InputOptions, init: str | None = None
+    job: Job,
+    inputs: Sequence[str],
+    options: FitOptions,
+    reading: InputOptions,
+    init: str | None = None,
+    sizes: range | None = None,
 ) -> None:
+    """With `sizes`, it fits each number of components, and keeps the model with the lowest BIC."""
+    if sizes and (init or job.shard):
+        raise UsageError("a range for -k does not go with --init or --shard", "Give one number.")
     initial = load_model(job.files, init) if init else None
     catalog = job.catalog(inputs, reading, row_labels=True)
-    output = job.start(None if job.shard else catalog, options, reading, initial and initial.fingerprint)
-    fit = Fit.of(catalog, options, initial, job.machine)
+    # Only a whole fit of one size has a state to save, so the job refuses --resume for the others.
+    resumable = None if job.shard or sizes else catalog
+    output = job.start(resumable, options, reading, initial and initial.fingerprint)
     if job.shard:
-        fit.write_step(job.shard, output)
+        Fit.of(catalog, options, initial, job.machine).write_step(job.shard, output)
         return
-    model = fit.run(job.checkpoint)
+    if sizes:
+        model = _best_by_bic(job, catalog, options, sizes)
+    else:
+        model = Fit.of(catalog, options, initial, job.machine).run(job.checkpoint)
     save_model(output, model)
     announce(model)
+
+
+def _best_by_bic(job: Job, catalog: Catalog, options: FitOptions, sizes: range) -> Model:
+    # The largest comes first: if any size is refused, it is that one.
+    largest = Fit.of(catalog, replace(options, components=sizes[-1]), None, job.machine)
+    best = largest.run()
+    table = [_criteria(best)]
+    for size in reversed(sizes[:-1]):
+        fit = Fit.on(
+            catalog, largest.spans, largest.input_dims, replace(options, components=size), job.machine
+        )
+        model = fit.run(like=best)
+        table.insert(0, _criteria(model))
+        if model.report["bic"] <= best.report["bic"]:
+            best = model
+    _show(table, best.mixture.components)
+    if best.mixture.components == sizes[-1]:
+        log.warning("the lowest BIC is at the top of the range, so a larger -k may be better still")
+    return replace(best, report=best.report | {"bic_table": table})
+
+
+def _criteria(model: Model) -> dict[str, float]:
+    return {"components": model.mixture.components, **{name: model.report[name] for name in CRITERIA}}
+
+
+def _show(table: list[dict[str, float]], chosen: int) -> None:
+    lines = [["K", "parameters", "log-likelihood", "AIC", "BIC", ""]]
+    for row in table:
+        remarks = ["best"] * (row["components"] == chosen) + ["not converged"] * (not row["converged"])
+        figures = [f"{row[name]:.1f}" for name in ("log_likelihood", "aic", "bic")]
+        lines.append([str(row["components"]), str(row["parameters"]), *figures, ", ".join(remarks)])
+    for line in aligned(lines):
+        log.info("%s", line)

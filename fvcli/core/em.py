@@ -1,25 +1,27 @@
-"""From moments to the next mixture: EM's M step, and MAP adaptation."""
+"""From moments to the next mixture: EM's M step, a longer stride, and MAP adaptation."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 
 from fvcli.core.floor import Survey
+from fvcli.core.gaussian import Gaussians
 from fvcli.core.mixture import Mixture
 from fvcli.core.moments import Moments
 
-# A component is starved under this share of the lightest row's weight, or of all the weight.
-STARVED_ROW, STARVED_SHARE = 0.05, 1e-9
+# A component is starved under either of these shares: of the lightest row's weight, or of all the weight.
+STARVED_ROW = 0.05
+STARVED_SHARE = 1e-9
 SPLIT_SHIFT = 0.8  # deviations: the mean of half a Gaussian
 
 
 class Step(NamedTuple):
-    mixture: Mixture
-    floored: int = 0
-    revived: int = 0
+    mixture: Gaussians
+    floored: int = 0  # variances raised to the floor
+    revived: int = 0  # starved components
 
 
 @dataclass(frozen=True)
@@ -27,43 +29,81 @@ class Maximiser:
     family: type[Mixture]
     survey: Survey
     floor_share: float
+    takes_momentum: ClassVar[bool] = True
 
     def __call__(self, moments: Moments) -> Step:
-        floor = self.survey.floor(moments, self.floor_share)
+        """The most likely mixture, given the posteriors behind `moments`."""
+        floor = self.floor(moments)
         least = max(STARVED_ROW * self.survey.lightest, STARVED_SHARE * moments.mass.sum())
         starved = np.flatnonzero(moments.mass < least)
-        moments = revive(moments, starved, floor) if len(starved) else moments
-        return Step(*self.family.estimate(moments, floor), len(starved))
+        if len(starved):
+            moments = revive(moments, starved, floor)
+        return self._estimate(moments, floor)._replace(revived=len(starved))
 
-    def adapt(self, moments: Moments, prior: Mixture, relevance: float, means_only: bool) -> Step:
-        """MAP adaptation: each of `prior`'s components counts as `relevance` rows of data."""
-        covariances = (prior.covariance(k) for k in range(prior.components))
-        spread = np.stack([c if prior.full else c.diagonal().copy() for c in covariances])
-        counts = np.full(prior.components, float(relevance))
-        joint = moments + Moments(counts, prior.means, relevance * spread, model=moments.model)
-        weights = prior.weights
-        if not means_only:
+    def floor(self, moments: Moments) -> np.ndarray:
+        return self.survey.floor(moments, self.floor_share)
+
+    def beyond(self, earlier: Gaussians, later: Gaussians, share: float, floor: np.ndarray) -> Gaussians:
+        """`later`, moved on by that `share` of the way that it came from `earlier`."""
+        weights = later.weights * (later.weights / earlier.weights) ** share
+        means = later.means + share * (later.means - earlier.means)
+        spreads = later.spreads_beyond(earlier.spreads, share)
+        return self._estimate(moments_of(weights, means, spreads), floor).mixture
+
+    def _estimate(self, moments: Moments, floor: np.ndarray) -> Step:
+        mixture, floored = self.family.estimate(moments, floor)
+        return Step(cast(Gaussians, mixture), floored)
+
+
+@dataclass(frozen=True)
+class Adapter(Maximiser):
+    """MAP adaptation: each of `prior`'s components counts as `relevance` rows of data."""
+
+    prior: Gaussians
+    relevance: float
+    means_only: bool
+    takes_momentum = False  # the likelihood is not what it maximises, so it could not guard the steps
+
+    def __call__(self, moments: Moments) -> Step:
+        weights = self.prior.weights
+        spreads = self.prior.spreads
+        joint = with_prior(moments, self.prior.means, spreads, self.relevance)
+        if not self.means_only:
             trust = moments.mass / joint.mass
             weights = trust * moments.mass / moments.mass.sum() + (1 - trust) * weights
-            spread = joint.per_mass(joint.scatter)
-        # The prior's own variances keep these above zero, so no floor is needed.
-        tiny = 1e-12 * np.min(spread.diagonal(axis1=1, axis2=2) if prior.full else spread, axis=0)
-        return Step(*self.family.estimate(Moments(weights, joint.mean, (spread.T * weights).T), tiny))
+            spreads = joint.per_mass(joint.scatter)
+        adapted = moments_of(weights, joint.mean, spreads)
+        # The prior's own variances keep these above zero, so no real floor is needed.
+        return self._estimate(adapted, floor=1e-12 * adapted.per_mass(adapted.diagonal).min(axis=0))
+
+
+def moments_of(mass: np.ndarray, means: np.ndarray, spreads: np.ndarray, model: str = "") -> Moments:
+    """What `mass` (K,) rows with these means and these variances or covariances would add up to."""
+    return Moments(mass, means, (spreads.T * mass).T, model=model)
+
+
+def with_prior(moments: Moments, means: np.ndarray, spreads: np.ndarray, weight: float) -> Moments:
+    """`moments`, as if each component had also seen rows of that `weight`, with these means and spreads."""
+    return moments + moments_of(np.full(len(means), float(weight)), means, spreads, moments.model)
 
 
 def revive(moments: Moments, starved: np.ndarray, floor: np.ndarray) -> Moments:
     """Give each starved component half of the one with the most scatter, split along its widest column."""
-    mass, mean, scatter = moments.mass.copy(), moments.mean.copy(), moments.scatter.copy()
-    revived = Moments(mass, mean, scatter)
-    mass[starved], scatter[starved] = 0, 0
+    revived = Moments(moments.mass.copy(), moments.mean.copy(), moments.scatter.copy())
+    mass, mean, scatter = revived.mass, revived.mean, revived.scatter
+    mass[starved] = 0
+    scatter[starved] = 0
     for k in starved:
         widths = revived.diagonal / floor
         donor = widths.sum(axis=1).argmax() if widths.any() else mass.argmax()
         column = widths[donor].argmax()
+        # The scatter of every column with the chosen one: the others follow it as they are correlated.
         along = scatter[donor, column] if moments.full else scatter[donor] * (np.arange(len(floor)) == column)
         shift = SPLIT_SHIFT * along / (np.sqrt(along[column] * mass[donor]) or 1)
+        # The gap between the halves takes over that much of the scatter.
         scatter[donor] -= mass[donor] * (np.outer(shift, shift) if moments.full else shift**2)
         mass[k] = mass[donor] = mass[donor] / 2
         scatter[k] = scatter[donor] = scatter[donor] / 2
-        mean[k], mean[donor] = mean[donor] + shift, mean[donor] - shift
+        mean[k] = mean[donor] + shift
+        mean[donor] -= shift
     return revived

@@ -11,11 +11,16 @@ from fvcli.core.tallies import Tally, estimate
 from fvcli.errors import FvError
 from fvcli.inputs.labels import sort_labels
 from fvcli.kinds.model import describe, save_model
+from fvcli.output.existing import Existing
 from fvcli.output.publish import Output
 from fvcli.output.records import write_json
 
 __all__ = ["describe", "write_estimate"]
 log = logging.getLogger("fvcli")
+
+
+def is_earlier(found: Existing) -> bool:
+    return found.first_key == "family" and b'\n  "classes": [' in found.head
 
 
 def write_estimate(tallies: dict[str, Tally], options: MleOptions, output: Output, **notes: object) -> None:

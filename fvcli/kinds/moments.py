@@ -2,60 +2,60 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, fields
+from dataclasses import fields
 from typing import Any
 
 from fvcli.containers.arrays import Container
 from fvcli.containers.formats import read
 from fvcli.containers.source import Source
-from fvcli.core.fit_options import FitOptions
 from fvcli.core.floor import Survey
-from fvcli.core.iteration import advance, announce, conclude
+from fvcli.core.iteration import after_one_step, announce
 from fvcli.core.model import Model
 from fvcli.core.moments import Moments
 from fvcli.kinds.model import model_record, read_model, save_model
 from fvcli.kinds.shards import read_from
+from fvcli.output.matrices import Admit
 from fvcli.output.publish import Output
 from fvcli.output.records import Datasets, write_record
 
-
-def _flatten(prefix: str, record: Moments | Survey) -> Datasets:
-    return {f"{prefix}/{name}": value for name, value in asdict(record).items() if name != "model"}
-
-
-def _unflatten(container: Container, prefix: str, record: type[Moments | Survey]) -> dict[str, Any]:
-    stored = {field.name: container.array(f"{prefix}/{field.name}") for field in fields(record)}
-    return {name: read(array)[()] for name, array in stored.items() if array}
+Sums = tuple[Moments, Survey]
+MODEL_COPIES = 8  # the model, the running sum, one shard's moments, the next model, and their temporaries
 
 
-def write_step(
-    output: Output, job: dict[str, Any], init: Model, options: FitOptions, sums: tuple[Moments, Survey] | None
-) -> None:
-    """One EM step's sums, beside the model that they belong to, so that merge needs nothing else."""
-    attrs, datasets = model_record(
-        Model(init.mixture, init.preprocess, init.constant, options=asdict(options))
-    )
+def write_step(output: Output, job: dict[str, Any], init: Model, sums: Sums | None) -> None:
+    """`init` has the fit's options, so merge needs nothing else. A shard with no block has no sums."""
+    attrs, datasets = model_record(init)
     if sums:
-        datasets |= _flatten("moments", sums[0]) | _flatten("survey", sums[1])
+        moments, survey = sums
+        datasets |= _flatten("moments", moments) | _flatten("survey", survey)
     write_record(output, {**attrs, "fvcli_kind": "moments", **job}, datasets)
 
 
-def read_step(container: Container, model: Model) -> tuple[Moments, Survey] | None:
+def read_step(container: Container, model: Model) -> Sums | None:
     if not container.array("moments/mass"):
         return None
     moments = Moments(**_unflatten(container, "moments", Moments), model=model.mixture.fingerprint)
     return moments, Survey(**_unflatten(container, "survey", Survey))
 
 
-def merge(shards: list[Source], output: Output, memory: int) -> None:
+def merge(shards: list[Source], output: Output, admit: Admit) -> None:
     init = read_from(shards[0], read_model)
-    moments, survey = None, None
-    for sums in filter(
-        None, (read_from(source, lambda container: read_step(container, init)) for source in shards)
-    ):
-        moments, survey = (moments + sums[0], survey + sums[1]) if moments and survey else sums
-    assert moments and survey
+    admit(MODEL_COPIES * sum(array.nbytes for array in init.mixture.arrays().values()))
+    parts = filter(None, (read_from(source, lambda found: read_step(found, init)) for source in shards))
+    moments, survey = next(parts)
+    for more_moments, more_survey in parts:
+        moments += more_moments
+        survey += more_survey
     survey.check()
-    model = conclude(advance(init, moments, survey, FitOptions(**init.options), init), moments, survey, False)
+    model = after_one_step(init, moments, survey)
     save_model(output, model)
     announce(model)
+
+
+def _flatten(prefix: str, record: Moments | Survey) -> Datasets:
+    return {f"{prefix}/{name}": value for name, value in vars(record).items() if name != "model"}
+
+
+def _unflatten(container: Container, prefix: str, record: type[Moments | Survey]) -> dict[str, Any]:
+    stored = {field.name: container.array(f"{prefix}/{field.name}") for field in fields(record)}
+    return {name: read(array)[()] for name, array in stored.items() if array}

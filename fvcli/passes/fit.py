@@ -1,45 +1,50 @@
-"""fit-gmm: add the moments of all blocks, re-estimate, repeat."""
+"""fit-gmm's passes over the data: principal axes, a survey of the columns, and then one for each EM step."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
 from fvcli.backends.scorer import Scorer
-from fvcli.core.em import Maximiser
+from fvcli.core.ascent import Ascent, row_likelihood
+from fvcli.core.effort import MOST_ITERATIONS, Effort
+from fvcli.core.em import Step
 from fvcli.core.fit_options import FitOptions
 from fvcli.core.floor import Survey
-from fvcli.core.gaussian import GAUSSIANS
-from fvcli.core.iteration import advance, conclude, stepped
+from fvcli.core.gaussian import GAUSSIANS, Gaussians
+from fvcli.core.iteration import at_summit, constant_columns, maximiser_for
 from fvcli.core.model import Model
-from fvcli.core.moments import Moments, total
-from fvcli.core.preprocess import Preprocess, principal_axes
+from fvcli.core.moments import Moments, Rows, total
+from fvcli.core.preprocess import Preprocess
 from fvcli.engine import plan
 from fvcli.engine.cache import Loader
-from fvcli.engine.checkpoint import Checkpoint
-from fvcli.engine.executor import Executor, Machine, over_blocks, task_bytes
+from fvcli.engine.executor import Executor, Machine, over_blocks
+from fvcli.engine.memory import task_bytes
 from fvcli.errors import FvError, UsageError
 from fvcli.inputs.catalog import Catalog
 from fvcli.kinds.moments import write_step
 from fvcli.kinds.shards import Shard
+from fvcli.output.checkpoint import Checkpoint
 from fvcli.output.publish import Output
-from fvcli.passes.start import Starter
+from fvcli.passes.axes import fit_preprocess
+from fvcli.passes.sample import Sampler
+from fvcli.passes.soften import with_softening
+from fvcli.passes.start import Starter, start_bytes
 from fvcli.passes.unreadable import drop_unreadable
 
 log = logging.getLogger("fvcli")
 COMPONENTS = 64
-USUAL = {"restarts": 1, "max_iter": 100}
-TOLERANCE_PER_DIM, MOST_TOLERANCE = 1e-4, 0.005  # nats a row
-# Up to this many rows x components x dimensions, care is nearly free: float64, restarts, a tight tolerance.
-SMALL_PROBLEM = 200_000
-THOROUGH = {"restarts": 8, "max_iter": 500, "tol": 1e-6}
-MOST_MODEL_VALUES, MOST_PCA_DIMS = 1 << 26, 8192
+MOST_MODEL_VALUES = 1 << 26
+# Copies of the model's values that an ascent holds: two mixtures with their factors, the running sum of the
+# moments, the next mixture, and the temporaries of each.
+MODEL_COPIES = 14
+SCORER_BYTES = 12 << 20  # a scorer's own tiles
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class Fit:
     spans: list[plan.Span]
     input_dims: int
     options: FitOptions
+    effort: Effort
     init: Model | None
     machine: Machine
 
@@ -57,128 +63,169 @@ class Fit:
     def of(cls, catalog: Catalog, options: FitOptions, init: Model | None, machine: Machine) -> Fit:
         if init:
             options = _continuing(init, options)
+            catalog.require_for(init)
         elif options.adapt is not None:
             raise UsageError("--adapt needs the model to adapt: --init MODEL")
-        if init:
-            catalog.require_for(init)
-        dims = init.input_dims if init else catalog.require(None, options.positions)
-        drop_unreadable(catalog, dims, machine)
+        input_dims = init.input_dims if init else catalog.require(None, options.positions)
+        drop_unreadable(catalog, input_dims, machine)
         catalog.require_rows()
-        spans, random = plan.whole(catalog.items), np.random.default_rng([options.seed, 0])
-        if options.sample_per_item:
-            spans = [part for span in spans for part in plan.sample([span], options.sample_per_item, random)]
-        if options.sample:
-            spans = plan.sample(spans, options.sample, random)
-        rows, k = sum(span.rows for span in spans), options.components or COMPONENTS
-        small = rows * k * (options.pca or dims) <= SMALL_PROBLEM
-        tol = min(TOLERANCE_PER_DIM * (options.pca or dims), MOST_TOLERANCE)
-        defaults: dict[str, Any] = {"components": k, "covariance": "diag", "tol": tol}
-        defaults |= THOROUGH if small else USUAL
-        defaults |= {} if options.adapt is None else {"max_iter": 1}
-        options = replace(
-            options, **{name: v for name, v in defaults.items() if getattr(options, name) is None}
+        return cls.on(catalog, _chosen_spans(catalog, options), input_dims, options, machine, init)
+
+    @classmethod
+    def on(
+        cls,
+        catalog: Catalog,
+        spans: list[plan.Span],
+        input_dims: int,
+        options: FitOptions,
+        machine: Machine,
+        init: Model | None = None,
+    ) -> Fit:
+        """For `spans` of a catalog that has been checked."""
+        effort = Effort(
+            rows=sum(span.rows for span in spans),
+            components=options.components or COMPONENTS,
+            dims=(options.pca or input_dims) + 2 * options.positions,
+            covariance=options.covariance or "diag",
         )
-        if small and machine.backend.name != "cuda":
+        if effort.needs_float64:
             machine = replace(machine, backend=machine.backend.in_double())
-        fit = cls(catalog, spans, dims, options, init, machine)
-        if rows < k and not init:
-            raise FvError(
-                f"too few distinct rows: at most {rows}, for {k} components", "Lower -k, or give more data."
-            )
-        if fit.model_values > MOST_MODEL_VALUES:
-            raise FvError(
-                f"the model would have {fit.model_values} values; the limit is {MOST_MODEL_VALUES}",
-                "Lower -k, or use --pca.",
-            )
-        if options.pca and not init and not options.pca <= dims <= MOST_PCA_DIMS:
-            cause = f"--pca takes data of {options.pca} to {MOST_PCA_DIMS} dimensions, and this has {dims}"
-            raise FvError(cause, "Change --pca, or check --layout.")
+        fit = cls(catalog, spans, input_dims, _settled(options, effort), effort, init, machine)
+        fit._check_size()
         return fit
 
-    @property
-    def model_values(self) -> int:
-        dims = self.options.pca or self.input_dims
-        return (self.options.components or 0) * dims * (dims if self.options.covariance == "full" else 1)
+    def run(self, checkpoint: Checkpoint | None = None, like: Model | None = None) -> Model:
+        """`like` is a fit of another size to these rows, whose preprocessing and softening it shares."""
+        options = self.options
+        preprocess = like.preprocess if like else None
+        ascent = None
+        if saved := checkpoint and checkpoint.load():
+            ascent = Ascent.restored(GAUSSIANS[self.effort.covariance], *saved)
+            pca = saved.arrays.get("projection"), saved.arrays.get("origin")
+            preprocess = Preprocess(options.root, *pca, options.positions)
+            log.info("resuming after iteration %d", len(ascent.history))
+        elif self.init:
+            ascent = Ascent.at(Step(cast(Gaussians, self.init.mixture)))
+            preprocess = self.init.preprocess
+        steps = preprocess or fit_preprocess(
+            self.catalog, self.blocks, self.input_dims, options, self.machine
+        )
 
-    @property
-    def blocks(self) -> list[plan.Block]:
-        return plan.pooled_blocks(self.spans, self.input_dims)
-
-    def run(self, checkpoint: Checkpoint | None = None) -> Model:
-        options, blocks = self.options, self.blocks
-        model = checkpoint and checkpoint.model()
-        known = model or self.init
-        preprocess = known.preprocess if known else self._fit_preprocess(blocks)
-        with self._passes(preprocess) as (executor, loader):
-            survey = total(over_blocks(executor, partial(_survey, loader), blocks, "read"))
+        with self._passes(steps) as (executor, loader):
+            # The start's sample takes some of the cache's room for a while.
+            early = loader if ascent else replace(loader, room=max(loader.room - self._start_bytes, 0))
+            survey = total(over_blocks(executor, partial(_survey, early), self.blocks, "read"))
             survey.check()
-            model = model or self._start(preprocess, survey, loader)
-            while True:
-                task = partial(_moments, loader, self.machine.backend.scorer(model.mixture))
-                moments = total(over_blocks(executor, task, blocks, f"iteration {len(model.history) + 1}"))
-                history = (*model.history, moments.log_likelihood / survey.weight)
-                log.debug("iteration %d: log-likelihood %.6f a row", len(model.history), history[-1])
-                gain = abs(history[-1] - history[-2]) if len(history) > 1 else np.inf
-                converged = gain < (options.tol or 0) and not model.report.get("just_revived")
-                if converged or len(history) > (options.max_iter or 0):
-                    model = conclude(replace(model, history=history), moments, survey, bool(converged))
-                    report = model.report | self.catalog.skip_report
-                    return replace(
-                        model, report=report, origin=self.catalog.origin, columns=self.catalog.columns
-                    )
-                model = advance(model, moments, survey, options, self.init)
-                if checkpoint and checkpoint.due():
-                    checkpoint.save_model(model)
+            ascent = ascent or Ascent.at(self._start(steps, survey, executor))
+
+            def score(ascent: Ascent) -> Moments:
+                iteration = len(ascent.history)
+                if checkpoint and iteration and checkpoint.due():
+                    _save(checkpoint, ascent, steps)
+                task = partial(_moments, loader, self.machine.backend.scorer(ascent.trial))
+                moments = total(over_blocks(executor, task, self.blocks, f"iteration {iteration + 1}"))
+                log.debug("iteration %d: log-likelihood %.6f a row", iteration, row_likelihood(moments))
+                return moments
+
+            maximise = maximiser_for(options, survey, self.init)
+            summit = ascent.climb(
+                score, maximise, tolerance=options.tol or 0, most_steps=options.max_iter or 0
+            )
+            keeps_columns = options.adapt is not None or not options.max_iter
+            constant = self.init.constant if self.init and keeps_columns else constant_columns(survey)
+            model = at_summit(self._described(Model(summit.ascent.trial, steps, constant)), summit, survey)
+        model = replace(model, report=model.report | self.catalog.skip_report)
+        if like:
+            return replace(model, softening=like.softening)
+        return with_softening(model, self.catalog, options.seed)
 
     def write_step(self, shard: Shard, output: Output) -> None:
         """The moments of this shard's blocks under the initial model."""
-        if not self.init:
+        init = self.init
+        if not init:
             raise UsageError("--shard on fit-gmm does one EM step from a model: add --init MODEL")
-        blocks, sums = self.blocks, None
-        if blocks := blocks[plan.share(shard, [block.rows for block in blocks])]:
-            with self._passes(self.init.preprocess) as (executor, loader):
+        sums = None
+        if blocks := self.blocks[plan.share(shard, [block.rows for block in self.blocks])]:
+            with self._passes(init.preprocess) as (executor, loader):
                 survey = total(over_blocks(executor, partial(_survey, loader), blocks, "read"))
-                task = partial(_moments, loader, self.machine.backend.scorer(self.init.mixture))
+                task = partial(_moments, loader, self.machine.backend.scorer(init.mixture))
                 sums = total(over_blocks(executor, task, blocks, "moments")), survey
         job = shard.attributes(self.catalog.fingerprint(), double=self.machine.backend.double)
-        write_step(output, job, self.init, self.options, sums)
+        model = self._described(Model(init.mixture, init.preprocess, init.constant))
+        write_step(output, job, with_softening(model, self.catalog, self.options.seed), sums)
+
+    @cached_property
+    def blocks(self) -> list[plan.Block]:
+        return plan.pooled_blocks(self.spans, self.input_dims)
+
+    def _described(self, model: Model) -> Model:
+        """With the options, and what is known of the descriptors."""
+        known = self.init or model
+        return replace(
+            model,
+            options=asdict(self.options),
+            origin=self.catalog.origin or known.origin,
+            columns=self.catalog.columns or known.columns,
+        )
+
+    def _start(self, steps: Preprocess, survey: Survey, readers: Executor) -> Step:
+        backend = self.machine.backend
+        random = np.random.default_rng([self.options.seed, 1])
+        prepare = partial(steps.apply, double=backend.double)
+        sampler = Sampler(self.spans, self.input_dims, prepare, self.effort, survey)
+        with self.machine.local.executor(self._task_bytes, held=self._held + self._start_bytes) as local:
+            sample = sampler.draw(local, readers, random)
+            # A far row weighs less in the sample than any does in the data, and must not count as starved.
+            weights = sample.first.weights
+            survey = (
+                survey if weights is None else replace(survey, lightest=min(survey.lightest, weights.min()))
+            )
+            starter = Starter(local, backend, maximiser_for(self.options, survey, None), self.effort, sample)
+            return starter.best(self.options.restarts or 1, random)
 
     @contextmanager
-    def _passes(self, preprocess: Preprocess) -> Iterator[tuple[Executor, Loader]]:
+    def _passes(self, steps: Preprocess) -> Iterator[tuple[Executor, Loader]]:
         backend = self.machine.backend
-        prepare = self.init.prepare if self.init and self.options.adapt is not None else preprocess.apply
-        with self.machine.executor(
-            task_bytes(self.input_dims, 2 * self.model_values), self.catalog.sources
-        ) as executor:
+        prepare: Callable[[Rows, bool], Rows] = steps.apply
+        if self.init and self.options.adapt is not None:
+            prepare = self.init.prepare  # an adapted model keeps the columns that were constant as they are
+        with self.machine.executor(self._task_bytes, self.catalog.sources, held=self._held) as executor:
             loader = Loader(prepare, backend, backend.cache_room(executor.spare_memory))
             try:
                 yield executor, loader
             finally:
                 executor.everywhere(loader.release)
 
-    def _fit_preprocess(self, blocks: list[plan.Block]) -> Preprocess:
-        options, steps = self.options, Preprocess(self.options.root)
-        if options.pca:
-            with self.machine.executor(
-                task_bytes(self.input_dims, self.input_dims**2), self.catalog.sources
-            ) as executor:
-                moments = total(over_blocks(executor, partial(_covariance, steps), blocks, "PCA"))
-                if not (moments.mass[0] and np.isfinite(moments.scatter).all()):
-                    raise FvError("the data has no finite covariance", "Check its scale, and any --weights.")
-                steps = Preprocess(options.root, *principal_axes(moments, options.pca, options.whiten))
-        return replace(steps, positions=options.positions)
+    def _check_size(self) -> None:
+        effort = self.effort
+        if effort.rows < effort.components and not self.init:
+            cause = f"too few distinct rows: at most {effort.rows}, for {effort.components} components"
+            raise FvError(cause, "Lower -k, or give more data.")
+        if self._model_values > MOST_MODEL_VALUES:
+            cause = f"the model would have {self._model_values} values; the limit is {MOST_MODEL_VALUES}"
+            raise FvError(cause, "Lower -k, or use --pca.")
+        self.machine.admit(self._held + (0 if self.init else self._start_bytes), self._task_bytes)
 
-    def _start(self, preprocess: Preprocess, survey: Survey, loader: Loader) -> Model:
-        options = self.options
-        if self.init:
-            return Model(self.init.mixture, preprocess, self.init.constant, options=asdict(options))
-        maximise = Maximiser(GAUSSIANS[str(options.covariance)], survey, options.floor)
-        with self.machine.local.executor(task_bytes(self.input_dims, 2 * self.model_values)) as executor:
-            starter = Starter(
-                executor, self.machine.backend, loader.prepare, maximise, options.components or 0
-            )
-            step = starter.best(self.spans, options.restarts or 1, np.random.default_rng([options.seed, 1]))
-        return stepped(Model(step.mixture, preprocess, options=asdict(options)), step, survey)
+    @property
+    def _model_values(self) -> int:
+        """In its variances or covariances."""
+        effort = self.effort
+        return effort.components * effort.dims * (effort.dims if effort.covariance == "full" else 1)
+
+    @property
+    def _held(self) -> int:
+        return 8 * MODEL_COPIES * self._model_values
+
+    @property
+    def _task_bytes(self) -> int:
+        result_values = self._model_values + self.effort.components * self.effort.dims
+        return task_bytes(self.input_dims, result_values) + SCORER_BYTES
+
+    @cached_property
+    def _start_bytes(self) -> int:
+        sizes = {span.item.fields.descriptors.array.dtype.itemsize for span in self.spans if span.rows}
+        in_float64 = self.machine.backend.double or max(sizes) > 4
+        return start_bytes(self.effort, value_bytes=8 if in_float64 else 4)
 
 
 def _continuing(init: Model, options: FitOptions) -> FitOptions:
@@ -188,14 +235,38 @@ def _continuing(init: Model, options: FitOptions) -> FitOptions:
     settled = init.settled_options()
     for name, value in settled.items():
         if getattr(options, name) and getattr(options, name) != value:
-            raise UsageError(
-                f"the --init model has {name} = {value}", "Leave that option out: the model settles it."
-            )
+            remedy = "Leave that option out: the model settles it."
+            raise UsageError(f"the --init model has {name} = {value}", remedy)
     return replace(options, **settled)
 
 
-def _covariance(steps: Preprocess, block: plan.Block) -> Moments:
-    return total(Moments.of_rows(steps.apply(rows, double=True), full=True) for rows in block.batches())
+def _settled(options: FitOptions, effort: Effort) -> FitOptions:
+    """`options`, with a default for each that was left open."""
+    defaults: dict[str, Any] = {
+        "components": effort.components,
+        "covariance": effort.covariance,
+        "restarts": effort.restarts,
+        "max_iter": MOST_ITERATIONS if options.adapt is None else 1,
+        "tol": effort.tolerance,
+    }
+    return replace(options, **{name: one for name, one in defaults.items() if getattr(options, name) is None})
+
+
+def _chosen_spans(catalog: Catalog, options: FitOptions) -> list[plan.Span]:
+    spans = plan.whole(catalog.items)
+    random = np.random.default_rng([options.seed, 0])
+    if options.sample_per_item:
+        spans = [part for span in spans for part in plan.sample([span], options.sample_per_item, random)]
+    if options.sample:
+        spans = plan.sample(spans, options.sample, random)
+    return spans
+
+
+def _save(checkpoint: Checkpoint, ascent: Ascent, steps: Preprocess) -> None:
+    state, arrays = ascent.saved()
+    if steps.projection is not None and steps.origin is not None:
+        arrays |= {"projection": steps.projection, "origin": steps.origin}
+    checkpoint.save(state, arrays)
 
 
 def _survey(loader: Loader, block: plan.Block) -> Survey:

@@ -1,126 +1,212 @@
-"""Where EM starts: k-means++, k-means and cheap EM steps, all on a uniform sample of the rows."""
+"""Where EM starts. All of it works on a uniform sample of the rows, held in memory and cut into batches.
+
+1. k-means cuts the first batch into cells, and a few EM steps follow. The best of the restarts is kept.
+2. Moves take components from where they are little needed to where they are needed most.
+3. One EM step on each batch in turn does, for the cost of two passes, what a dozen whole steps would.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fvcli.backends import Backend
-from fvcli.core.em import Maximiser, Step
-from fvcli.core.gaussian import Diagonal, Full
-from fvcli.core.mixture import Mixture
+from fvcli.core import seeding
+from fvcli.core.ascent import Ascent, require_finite
+from fvcli.core.effort import Effort
+from fvcli.core.em import Maximiser, Step, moments_of, with_prior
+from fvcli.core.gaussian import Gaussians
 from fvcli.core.moments import Moments, Rows, total
-from fvcli.core.seeding import column_scales, distinct, kmeans_plus_plus
+from fvcli.core.moves import Moves, Rivals, Split, best_splits
 from fvcli.engine import plan
 from fvcli.engine.executor import Executor
-from fvcli.errors import FvError
+from fvcli.passes.sample import Sample
 from fvcli.progress import progress
 
-SAMPLE_ROWS_PER_COMPONENT, LEAST_SAMPLE_ROWS, MOST_SAMPLE_VALUES = 400, 20_000, 1 << 23
-SEEDING_ROWS_PER_COMPONENT, LEAST_SEEDING_ROWS = 16, 2048
-KMEANS_STEPS, EM_STEPS, EM_TOLERANCE = 8, 20, 1e-4
-HARDNESS = 10  # k-means is EM with equal weights and one variance, this many times too small
+log = logging.getLogger("fvcli")
+Work = TypeVar("Work")
+Result = TypeVar("Result")
+
+KMEANS_STEPS = 3
+FLOAT32_RANGE = 30  # in the columns' scales: points further out would round away the distances near them
+TOLERANCE = 1e-4  # nats a row. Smaller differences between starts are not worth finding.
+SWEEPS = 2  # over the batches
+TILE_VALUES = 1 << 19  # of a rows x components matrix, or of the rows of the components being split
+MOST_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
+
+
+class Candidate(NamedTuple):
+    step: Step
+    merit: float  # nats a row
 
 
 @dataclass(frozen=True)
 class Starter:
     executor: Executor
     backend: Backend
-    prepare: Callable[[Rows, bool], Rows]
     maximise: Maximiser
-    components: int
+    effort: Effort
+    sample: Sample
 
-    def best(self, spans: list[plan.Span], restarts: int, random: np.random.Generator) -> Step:
-        """The most likely of `restarts` starts."""
-        sample = self._sample(spans, random)
-        count = max(SEEDING_ROWS_PER_COMPONENT * self.components, LEAST_SEEDING_ROWS)
-        seeds = distinct(sample.take(slice(count)))
-        if len(seeds.values) < self.components:
-            sample = seeds = self._enough_distinct(seeds, spans)
-        # When the sample is all the data, the steps on it belong to the fit proper, which records them.
-        whole = len(sample.values) == sum(span.rows for span in spans)
-        steps = 1 if whole and restarts == 1 else EM_STEPS
-        best: tuple[float, Step] | None = None
-        with progress("start", restarts * (KMEANS_STEPS + steps), "steps") as advance:
+    def best(self, restarts: int, random: np.random.Generator) -> Step:
+        if self.effort.components == 1:
+            return self._from_cells(np.zeros(len(self.sample.first.values), int))
+        with progress("start", restarts + 2, "steps") as advance:
+            best = None
             for _ in range(restarts):
-                first, last, likelihood = self._em(
-                    sample, self._kmeans(sample, seeds, random, advance), steps, advance
-                )
+                candidate = self._polished(self._from_cells(self._kmeans(random)))
                 # The margin keeps rounding from choosing between starts that reach one optimum.
-                if not best or likelihood > best[0] + EM_TOLERANCE:
-                    best = likelihood, first if whole else last
-        assert best
-        return best[1]
-
-    def _read(self, block: plan.Block) -> list[Rows]:
-        return [self.prepare(rows, self.backend.double) for rows in block.batches()]
-
-    def _sample(self, spans: list[plan.Span], random: np.random.Generator) -> Rows:
-        dims = len(self.maximise.survey.low)
-        count = max(SAMPLE_ROWS_PER_COMPONENT * self.components, LEAST_SAMPLE_ROWS)
-        count = max(min(count, MOST_SAMPLE_VALUES // dims), 2 * self.components)
-        blocks = plan.pooled_blocks(
-            plan.sample(spans, count, random), next(s.item.dims for s in spans if s.rows)
-        )
-        rows = Rows.join([rows for batches in self.executor.map(self._read, blocks) for rows in batches])
-        return rows.take(random.permutation(len(rows.values)))
-
-    def _enough_distinct(self, seeds: Rows, spans: list[plan.Span]) -> Rows:
-        """`seeds`, and more from the whole data if nearly all its rows are copies of a few."""
-        pieces = (piece for span in spans for piece in span.pieces())
-        while len(seeds.values) < self.components:
-            piece = next(pieces, None)
-            if piece is None:
-                cause = f"too few distinct rows: {len(seeds.values)}, for {self.components} components"
-                raise FvError(cause, "Lower -k, or give more data.")
-            seeds = distinct(Rows.join([seeds, distinct(self.prepare(piece.read(), self.backend.double))]))
-        return seeds
-
-    def _moments(self, mixture: Mixture, sample: Rows) -> Moments:
-        scorer, step = self.backend.scorer(mixture), plan.piece_rows(mixture.dims)
-        batches = [[sample.take(slice(at, at + step))] for at in range(0, len(sample.values), step)]
-        return total(
-            self.executor.map(scorer.moments, batches) if len(batches) > 1 else map(scorer.moments, batches)
-        )
-
-    def _kmeans(
-        self, sample: Rows, seeds: Rows, random: np.random.Generator, advance: Callable[[int], object]
-    ) -> Mixture:
-        assert seeds.weights is not None
-        k, diagonal = self.components, replace(self.maximise, family=Diagonal)
-        scales = column_scales(seeds.values)
-        means = seeds.values[kmeans_plus_plus(seeds.values / scales, seeds.weights, k, random)]
-        spread = 1 / HARDNESS  # the variance within clusters, in those scales
-        for _ in range(KMEANS_STEPS):
-            variances = np.tile(scales**2 * spread / HARDNESS, (k, 1))
-            moments = self._moments(Diagonal(np.full(k, 1 / k), means, variances), sample)
-            mixture = diagonal(moments).mixture
-            means, spread = (
-                mixture.means,
-                max((moments.scatter / scales**2).sum(axis=0).mean() / sample.total, 1e-4),
-            )
+                if not best or candidate.merit > best.merit + TOLERANCE:
+                    best = candidate
+                advance(1)
+            assert best
+            best = self._moved(best)
             advance(1)
-        return mixture
+            return self._swept(best.step)
 
-    def _em(
-        self, sample: Rows, mixture: Mixture, steps: int, advance: Callable[[int], object]
-    ) -> tuple[Step, Step, float]:
-        """The first and the last of at most `steps` steps, and the likelihood reached."""
-        if self.maximise.family.full:
-            covariances = np.stack([mixture.covariance(k) for k in range(mixture.components)])
-            mixture = Full(mixture.weights, mixture.means, covariances)
-        first, likelihood = None, -np.inf
-        for _ in range(steps):
-            moments = self._moments(mixture, sample)
-            step, before, likelihood = (
-                self.maximise(moments),
-                likelihood,
-                moments.log_likelihood / sample.total,
-            )
-            first, mixture = first or step, step.mixture
-            advance(1)
-            if abs(likelihood - before) < EM_TOLERANCE:
+    def _kmeans(self, random: np.random.Generator) -> np.ndarray:
+        """(N,): the cell of each row of the first batch."""
+        batch = self.sample.first
+        seeds = self.sample.seeds
+        centre, scale = seeding.column_frame(seeds.values)
+        points = (batch.values - centre) / scale
+        seed_points = (seeds.values - centre) / scale
+        if not self.backend.double and np.abs(points).max() < FLOAT32_RANGE:
+            points = points.astype(np.float32)
+            seed_points = seed_points.astype(np.float32)
+        chosen = seeding.kmeans_plus_plus(
+            seed_points, seeding.weights_of(seeds), self.effort.components, random
+        )
+        centres = seed_points[chosen]
+        tiles = [points[tile] for tile in self._row_tiles()]
+
+        def cells_about(centres: np.ndarray) -> np.ndarray:
+            return np.concatenate(list(self._map(partial(seeding.nearest_centres, centres), tiles)))
+
+        cells = cells_about(centres)
+        for _ in range(KMEANS_STEPS - 1):
+            centres = seeding.cell_means(points, seeding.weights_of(batch), cells, centres)
+            cells = cells_about(centres)
+        return cells
+
+    def _from_cells(self, cells: np.ndarray) -> Step:
+        batch = self.sample.first
+        moments = seeding.cell_moments(batch, cells, self.effort.components, self.maximise.family.full)
+        # A cell of one or two rows would start as a spike and stay one. So each gets a row of typical width.
+        filled = moments.mass > 0
+        typical = np.sort(moments.diagonal[filled] / moments.mass[filled, None], axis=0)[filled.sum() // 2]
+        spread = np.diag(typical) if moments.full else typical
+        moments.scatter[filled] += np.multiply.outer(
+            np.minimum(moments.mass[filled], batch.mean_weight), spread
+        )
+        return self.maximise(moments)
+
+    def _polished(self, step: Step) -> Candidate:
+        """After EM on the first batch."""
+        batch = self.sample.first
+        summit = Ascent.at(step).climb(
+            lambda ascent: self._moments(ascent.trial, batch),
+            self.maximise,
+            tolerance=max(self.effort.tolerance, TOLERANCE),
+            most_steps=self.effort.start_steps,
+        )
+        step = self.maximise(summit.moments)
+        merit = summit.ascent.history[-1] - _overfit(step.mixture, max(len(batch.values), batch.total))
+        log.debug("start: %.6f a row after %d steps", merit, len(summit.ascent.history) - 1)
+        return Candidate(step, merit)
+
+    def _moved(self, best: Candidate) -> Candidate:
+        """After rounds of moves, which end when none helps. A cheap problem gets more rounds and tries."""
+        tries = self.effort.restarts
+        if (
+            self.maximise.family.full
+            and len(self.sample.first.values) < 2 * self.effort.components * self.effort.dims
+        ):
+            return best  # the halves would have too few rows for a covariance
+        for _ in range(tries):
+            proposals = self._moves(best.step.mixture).proposals(self.sample.first.total)
+            candidates = (self._polished(self.maximise(moments)) for moments in islice(proposals, tries))
+            better = next((other for other in candidates if other.merit > best.merit + 10 * TOLERANCE), None)
+            if not better:
                 break
-        return first or step, step, likelihood
+            best = better
+        return best
+
+    def _moves(self, mixture: Gaussians) -> Moves:
+        batch = self.sample.first
+        parts = self._map(partial(Rivals.of, mixture), [batch.values[tile] for tile in self._row_tiles()])
+        rivals = Rivals(*map(np.concatenate, zip(*parts, strict=True)))
+        most_rows = int(MOST_SPLIT_SHARE * len(batch.values) / mixture.components) + 1
+        members = seeding.members_of(rivals.first, mixture.components)
+        # Components of like size go together, since they are padded to the longest.
+        order = sorted((k for k, own in enumerate(members) if len(own) > 3), key=lambda k: len(members[k]))
+        step = max(TILE_VALUES // (most_rows * mixture.dims * (6 if mixture.full else 1)), 1)
+        floor = self.maximise.floor(moments_of(mixture.weights, mixture.means, mixture.spreads))
+
+        def split(tile: list[int]) -> dict[int, Split]:
+            return best_splits(mixture, floor, {k: batch.take(members[k][:most_rows]) for k in tile})
+
+        found = self._map(split, [order[at : at + step] for at in range(0, len(order), step)])
+        return Moves.of(mixture, batch, rivals, {k: one for part in found for k, one in part.items()})
+
+    def _swept(self, step: Step) -> Step:
+        batches = self.sample.batches
+        if len(batches) == 1:
+            return step
+        for batch in batches[1:] + batches * (SWEEPS - 1):
+            mixture = step.mixture
+            moments = self._moments(mixture, batch)
+            require_finite(moments)
+            # A rare component may have no row in this batch. One row's worth of itself keeps it as it is.
+            step = self.maximise(with_prior(moments, mixture.means, mixture.spreads, batch.mean_weight))
+        return step
+
+    def _moments(self, mixture: Gaussians, batch: Rows) -> Moments:
+        scorer = self.backend.scorer(mixture)
+        pieces = [
+            [batch.take(part)] for part in _even_parts(len(batch.values), plan.piece_rows(mixture.dims))
+        ]
+        return total(self._map(scorer.moments, pieces))
+
+    def _row_tiles(self) -> list[slice]:
+        width = max(self.effort.components, self.effort.dims)
+        return _even_parts(len(self.sample.first.values), max(TILE_VALUES // width, 1))
+
+    def _map(self, task: Callable[[Work], Result], works: list[Work]) -> Iterable[Result]:
+        """One small task is done sooner than it is handed to a thread."""
+        return self.executor.map(task, works) if len(works) > 1 else map(task, works)
+
+
+def _even_parts(count: int, most: int) -> list[slice]:
+    """Equal parts of at most `most`. Several are an even number, so that two threads end together."""
+    parts = 1 if count <= most else 2 * -(-count // (2 * most))
+    return [slice(start, stop) for start, stop in pairwise(np.arange(parts + 1) * count // parts)]
+
+
+def _overfit(mixture: Gaussians, rows: float) -> float:
+    """By how many nats a row the small components flatter the fit, against what new rows would show.
+
+    A Gaussian with p parameters fitted to n rows flatters by p n / (n - m) nats, where m is 2 more than the
+    columns of a covariance (Hurvich and Tsai's correction of AIC). All starts share the p, so it is left out.
+    """
+    least = 2 + (mixture.dims if mixture.full else 1)
+    spare = np.maximum(mixture.weights * rows - least, 1)
+    return float(mixture.length / mixture.components * (least / spare).sum() / rows)
+
+
+def start_bytes(effort: Effort, value_bytes: int) -> int:
+    """What a start holds, when each value of its sample takes `value_bytes`."""
+    # The first batch exists again as it is shuffled, and as k-means' points in float64 and float32. The seeds
+    # exist in float64, with the sorted copies and the factors of their distances.
+    by_column = (
+        value_bytes * effort.sample_rows
+        + 12 * effort.sample_rows // effort.batches
+        + 40 * effort.seeding_rows
+    )
+    return by_column * effort.dims + 64 * effort.sample_rows // effort.batches

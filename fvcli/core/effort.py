@@ -1,0 +1,97 @@
+"""How hard a fit works where its options leave that open.
+
+Care is nearly free on a small problem, and takes minutes on a large one. Each figure here slides with the
+size, so that one more row never changes the kind of answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+MOST_ITERATIONS = 1000
+
+# The tolerance, in nats a row, is that of a large fit, less by the cube of how far the fit is from large.
+LARGE_TOLERANCE = 0.008  # times sqrt(D), as the spread of the rows' own log-likelihoods is
+LARGE_WORK = 2e7  # rows x parameters
+FEW_PARAMETERS = 2000  # people read a small model's parameters, so it is fitted closely on any number of rows
+LEAST_TOLERANCE = 1e-9
+FLOAT32_TOLERANCE = 3e-5  # smaller gains are lost in float32's rounding
+
+# The start works on batches of rows drawn at random.
+BATCH_ROWS_PER_COMPONENT = 100
+LEAST_BATCH_ROWS = 8192
+MOST_BATCH_VALUES = 1 << 23
+MOST_SAMPLE_VALUES = 1 << 24
+MOST_BATCHES = 8
+# k-means++ chooses its centres among the first rows of the first batch.
+SEEDING_ROWS_PER_COMPONENT = 16
+USUAL_SEEDING_ROWS = 2048
+USUAL_SEEDING_VALUES = 1 << 20
+
+# What the start may spend, in rows x parameters of a batch, and the bounds on what that buys.
+RESTART_WORK = 3e6
+MOST_RESTARTS = 8
+STEP_WORK = 4e7
+LEAST_STEPS = 3
+MOST_STEPS = 60
+
+
+@dataclass(frozen=True)
+class Effort:
+    rows: int
+    components: int
+    dims: int
+    covariance: str
+
+    @property
+    def spread_parameters(self) -> int:
+        """Of one component."""
+        return {"spherical": 1, "diag": self.dims, "full": self.dims * (self.dims + 1) // 2}[self.covariance]
+
+    @property
+    def parameters(self) -> int:
+        return self.components * (1 + self.dims + self.spread_parameters)
+
+    @property
+    def tolerance(self) -> float:
+        for_work = LARGE_TOLERANCE * self.dims**0.5 * min(self.rows * self.parameters / LARGE_WORK, 1) ** 3
+        return max(min(for_work, (self.parameters / FEW_PARAMETERS) ** 3), LEAST_TOLERANCE)
+
+    @property
+    def needs_float64(self) -> bool:
+        return self.tolerance < FLOAT32_TOLERANCE
+
+    @property
+    def batch_rows(self) -> int:
+        wanted = max(BATCH_ROWS_PER_COMPONENT * self.components, LEAST_BATCH_ROWS)
+        return min(max(min(wanted, MOST_BATCH_VALUES // self.dims), 2 * self.components), self.rows)
+
+    @property
+    def batches(self) -> int:
+        room = MOST_SAMPLE_VALUES // (self.batch_rows * self.dims)
+        return max(min(round(self.rows / self.batch_rows), room, MOST_BATCHES), 1)
+
+    @property
+    def sample_rows(self) -> int:
+        """All the rows, unless they are half a batch more than the batches hold."""
+        held = self.batches * self.batch_rows
+        return self.rows if self.rows <= held + self.batch_rows // 2 else held
+
+    @property
+    def seeding_rows(self) -> int:
+        usual = min(USUAL_SEEDING_ROWS, USUAL_SEEDING_VALUES // self.dims)
+        return min(max(SEEDING_ROWS_PER_COMPONENT * self.components, usual), self.sample_rows // self.batches)
+
+    @property
+    def restarts(self) -> int:
+        return self._afforded(RESTART_WORK, 1, MOST_RESTARTS)
+
+    @property
+    def start_steps(self) -> int:
+        """Of EM on one batch, before a start or a move is judged."""
+        return self._afforded(STEP_WORK, LEAST_STEPS, MOST_STEPS)
+
+    def _afforded(self, work: float, least: int, most: int) -> int:
+        return int(np.clip(work / (self.batch_rows * self.parameters), least, most))

@@ -1,0 +1,47 @@
+"""The pass that fits a model's preprocessing: the principal axes of all its rows."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fvcli.core.fit_options import FitOptions
+from fvcli.core.moments import Moments, total
+from fvcli.core.preprocess import Preprocess, principal_axes
+from fvcli.engine import plan
+from fvcli.engine.executor import Machine, over_blocks
+from fvcli.engine.memory import task_bytes
+from fvcli.errors import FvError
+from fvcli.inputs.catalog import Catalog
+
+MOST_DIMS = 8192
+# How many D x D matrices exist at once: in the running sum, in a task and its queue, and in LAPACK's solver.
+SUM_MATRICES = 2
+TASK_MATRICES = 4
+SOLVER_MATRICES = 6
+
+
+def fit_preprocess(
+    catalog: Catalog, blocks: list[plan.Block], dims: int, options: FitOptions, machine: Machine
+) -> Preprocess:
+    steps = Preprocess(options.root)
+    if options.pca:
+        if not options.pca <= dims <= MOST_DIMS:
+            cause = f"--pca takes data of {options.pca} to {MOST_DIMS} dimensions, and this has {dims}"
+            raise FvError(cause, "Change --pca, or check --layout.")
+        matrix = 8 * dims * dims
+        machine.admit(SOLVER_MATRICES * matrix)
+        needed = task_bytes(dims, 0) + TASK_MATRICES * matrix
+        with machine.executor(needed, catalog.sources, held=SUM_MATRICES * matrix) as executor:
+            moments = total(over_blocks(executor, partial(_covariance, steps), blocks, "PCA"))
+            if not (moments.mass[0] and np.isfinite(moments.scatter).all()):
+                raise FvError("the data has no finite covariance", "Check its scale, and any --weights.")
+            # Inside the executor, BLAS has one thread, and so gives the same bytes on any machine.
+            steps = Preprocess(options.root, *principal_axes(moments, options.pca, options.whiten))
+    return replace(steps, positions=options.positions)
+
+
+def _covariance(steps: Preprocess, block: plan.Block) -> Moments:
+    return total(Moments.of_rows(steps.apply(rows, double=True), full=True) for rows in block.batches())
