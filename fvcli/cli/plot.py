@@ -24,7 +24,7 @@ def plot(file: str, data: tuple[str, ...], reading: Given, writing: Given) -> No
     """
     if not find_spec("matplotlib"):
         raise FvError("plot needs matplotlib", "Install fvcli with its `plot` extra.")
-    from fvcli.commands.plot import plot
+    from fvcli.commands.plot import Request, plot
 
     with job_for("picture", writing, {}) as job:
-        plot(job, file, data, input_options(reading))
+        plot(job, Request(file, data, reading=input_options(reading)))
