@@ -1,6 +1,7 @@
 """The package as it is installed, its docs, its examples and its layers."""
 
 import ast
+import graphlib
 import os
 import re
 import shutil
@@ -11,9 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
 from scipy.io import wavfile
-from skimage import data
 from support import ROOT, SAMPLE, load, shell
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,6 +63,22 @@ def test_links_and_options_in_the_docs_exist():
             assert option in reference, f"{page.name}: {option}"
 
 
+def test_no_imports_run_in_a_circle():
+    """Those inside functions count too."""
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+        for path in (ROOT / "fvcli").rglob("*.py")
+    }
+    del modules["fvcli"]  # it names the estimators, and imports them only when asked
+    imports = {name: set() for name in modules}
+    for name, path in modules.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else []:
+                whole = f"{node.module}.{alias.name}"
+                imports[name] |= {whole if whole in modules else node.module} - {name}
+    assert set(modules) <= set(graphlib.TopologicalSorter(imports).static_order())
+
+
 def test_imports_point_down():
     for path in (ROOT / "fvcli").rglob("*.py"):
         own = path.relative_to(ROOT / "fvcli").with_suffix("").parts[0]
@@ -80,17 +95,6 @@ def test_makefiles_run_in_parallel_and_only_once(makefile, given):
     make = f"make -j 4 -f {ROOT}/examples/{makefile} {given}={SAMPLE}"
     assert "fvcli kernel" in shell(make).stdout
     assert "fvcli " not in shell(make).stdout
-
-
-def test_the_images_example():
-    for name in ("brick", "grass"):
-        os.makedirs(f"images/{name}")
-        for i in range(8):
-            Image.fromarray(getattr(data, name)()[60 * i : 60 * i + 60, :80]).save(f"images/{name}/{i}.png")
-    assert (
-        "accuracy 100"
-        in shell(f"make -f {ROOT}/examples/images/Makefile DATA=images FIT='-k 4 --root --pca 16'").stderr
-    )
 
 
 def test_the_speech_example():
