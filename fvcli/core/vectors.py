@@ -147,10 +147,15 @@ class Recipe:
         if self.options.norm != "none" and self.options.cells > 1:
             normalise(vector)
 
-    def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> None:
-        """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place."""
+    def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> float:
+        """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place.
+
+        Returns the length by which the sum was then divided.
+        """
         self._means_parts(vector)[...] += self.mean_term(mean).astype(vector.dtype)
-        normalise(vector)
+        length = float(np.linalg.norm(vector)) or 1.0
+        vector /= length
+        return length
 
     def mean_term(self, mean: np.ndarray) -> np.ndarray:
         """(K D,): what is added to the means part of every cell.
