@@ -51,7 +51,7 @@ def test_tables(text):
         ("x\n1,5\n2,25\n", "decimal comma"),
         ("0,1,2\n0.5,0.1,0.2\n", "header or data"),
         ("x,y\n1,2\nnan,4\n", "row 1 is NaN"),
-        ("x,y\n", "no numbers"),
+        ("x,y\na,b\n", "no numbers"),
         ("x,y\n#DIV/0!,2\n3,4\n", "row 0 .line 2., column x, is '#DIV/0!'"),
         ("x\n####\n3\n", "row 0 .line 2."),
         ("x,y\n1,\n3,\n", "column y, is empty"),

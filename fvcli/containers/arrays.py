@@ -6,18 +6,19 @@ import json
 import math
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from fvcli.containers.source import DAMAGED, Source
+from fvcli.containers.source import COPY_BYTES, DAMAGED, Source, Spool
 from fvcli.errors import FvError
 
 Index = tuple[slice, ...]  # a start and a stop on every axis
-BFLOAT16 = np.dtype("V2")
-SHORT_RUN = 256  # bytes: below this, mapping the file beats a system call for each run
+BFLOAT16 = np.dtype("V2")  # NumPy has no such type, and saves it as two opaque bytes
+TEXT = np.dtype("U")
+OPAQUE = np.dtype("O")  # neither numbers nor text
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,9 @@ class Stored:
     dtype: np.dtype
     offset: int | None = None  # of its bytes in the file, when they lie there plainly
     fortran: bool = False
-    in_sequence: bool = False  # a MATLAB cell, or one of several arrays joined with cat
-    problem: FvError | None = None  # why it cannot be read
+    chunks: tuple[int, ...] | None = None  # the shape of the parts in which it is stored
+    in_sequence: bool = False  # a member of a list: its key ends in its place there
+    problem: FvError | None = None  # it may hold numbers, and this is why they cannot be read
 
     @property
     def size(self) -> int:
@@ -41,47 +43,115 @@ class Stored:
     def whole(self) -> Index:
         return tuple(slice(0, length) for length in self.shape)
 
+    @property
+    def may_be_numbers(self) -> bool:
+        return bool(self.problem) or is_numeric(self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.shape}".strip()
+
+
+class Attributes(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        raise FvError(f"it has no attribute `{name}`", DAMAGED)
+
 
 class Container:
-    """One open file. A reader lists its arrays, and reads those that have no plain offset."""
+    """One open file.
+
+    A reader recognises its format and lists everything in the file, whether or not it can be read. An array
+    with a plain `offset` needs nothing more. Any other is either copied out once with `keep`, or fetched by
+    the reader's own `read`. Which arrays are items is decided elsewhere, in inputs/discover.py.
+    """
 
     description: str
-    matlab = False  # whether columns are descriptors
+    suffixes: tuple[str, ...] = ()  # a file with one of these must be in this format
+    matlab = False  # whether descriptors are usually columns, and even a number is a matrix
+    fixed_axes = False  # whether the format says that descriptors are rows
+    keys_are_names = False  # whether every array is an item, named by its key
     sorted_by_name = True  # False when the file itself fixes the order of its arrays
-    class_names: tuple[str, ...] = ()  # of a table's label column
-    column_names: tuple[str, ...] = ()  # of a table's values
+    column_names: tuple[str, ...] = ()  # of the descriptors' values
+
+    @staticmethod
+    def recognises(head: bytes, source: Source) -> bool:
+        """Whether the file that starts with the bytes `head` is in this format."""
+        raise NotImplementedError
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self.stored: dict[str, Stored] = {}
         self.linked: set[str] = set()  # the paths of other files that hold some of its arrays
+        self._texts: dict[str, list[str]] = {}
+        self._copies: dict[str, Stored] = {}
 
-    def arrays(self, inside: str = "") -> list[Stored]:
-        """The numeric arrays at or under the path `inside`, in order."""
-        return [a for key, a in self.stored.items() if not inside or f"{key}/".startswith(f"{inside}/")]
+    def contents(self, inside: str = "") -> list[Stored]:
+        """Everything at or under the path `inside`, in order."""
+        return [
+            stored for key, stored in self.stored.items() if not inside or f"{key}/".startswith(f"{inside}/")
+        ]
 
-    def array(self, key: str) -> Stored | None:
+    def entry(self, key: str) -> Stored | None:
         return self.stored.get(key)
 
-    def key_of(self, name: str) -> str:
-        """The key of the dataset or the column that the user calls `name`."""
-        return name
+    def arrays(self, inside: str = "") -> list[Stored]:
+        return [stored for stored in self.contents(inside) if stored.may_be_numbers]
 
-    def holds_only(self, key: str) -> bool:
-        """Whether the file has nothing else at its top level."""
-        return len({key.partition("/")[0] for key in self.stored}) == 1
+    def array(self, key: str) -> Stored | None:
+        stored = self.entry(key)
+        return stored if stored and stored.may_be_numbers else None
 
     def texts(self, key: str) -> list[str] | None:
         """The strings at `key`, if it holds strings."""
-        return None
+        return self._texts.get(key)
+
+    def holds_only(self, key: str) -> bool:
+        """Whether the file has no other numbers at its top level."""
+        return len({stored.key.partition("/")[0] for stored in self.arrays()}) == 1
 
     def read(self, stored: Stored, index: Index) -> np.ndarray:
-        raise NotImplementedError
+        """Part of an array that has no plain offset."""
+        return read_plain(self._copies[stored.key], index)
 
     @cached_property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> Attributes:
         """What fvcli recorded, if it wrote the file."""
-        return dict(json.loads((self.texts("fvcli") or ["{}"])[0]))
+        return Attributes(json_object((self.texts("fvcli") or ["{}"])[0]))
+
+    def add(self, key: str, shape: tuple[int, ...], dtype: np.dtype, **details: Any) -> None:
+        """List an array. The `details` are further fields of Stored."""
+        if key in self.stored:
+            raise FvError(f"it holds {key!r} twice", "Give each array its own name.")
+        self.stored[key] = Stored(self.source, key, shape, dtype, **details)
+
+    def add_texts(self, key: str, texts: list[str]) -> None:
+        """List strings, or add to those already at `key`."""
+        self._texts.setdefault(key, []).extend(texts)
+        self.stored[key] = Stored(self.source, key, (len(self._texts[key]),), TEXT)
+
+    def keep(self, key: str, values: np.ndarray, in_sequence: bool = False) -> None:
+        """List an array that a library had to load, and move it from memory to TMPDIR."""
+        fortran = values.flags.f_contiguous and not values.flags.c_contiguous
+        self.add(key, values.shape, values.dtype, fortran=fortran, in_sequence=in_sequence)
+        self._copies[key] = replace(self.stored[key], source=self._spool.source, offset=self._spool.size)
+        slabs = np.atleast_1d(values.T if fortran else values)
+        step = max(COPY_BYTES // max(slabs[:1].nbytes, 1), 1)
+        for start in range(0, len(slabs) if slabs.size else 0, step):
+            self._spool.write(slabs[start : start + step].tobytes())
+
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool(self.source.name)
+
+
+def json_object(text: str | bytes) -> dict[str, Any]:
+    found = json.loads(text)
+    if not isinstance(found, dict):
+        raise FvError("its attributes are not a JSON object", DAMAGED)
+    return found
+
+
+def suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()
 
 
 def natural(name: str) -> list[Any]:
@@ -95,9 +165,14 @@ def is_numeric(dtype: np.dtype) -> bool:
     return dtype.kind in "biufc" or (dtype == BFLOAT16 and dtype.names is None)
 
 
+def not_plain(what: str) -> FvError:
+    """The problem of something that may hold descriptors, in a form that is not read."""
+    return FvError(f"it is {what}", "Save plain arrays: one for each item, of shape (0, D) if it is empty.")
+
+
 def usable(values: np.ndarray) -> np.ndarray:
     """`values` in a type that arithmetic takes, with none of them changed."""
-    if values.dtype == BFLOAT16:
+    if values.dtype == BFLOAT16:  # the upper half of a float32
         return (values.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if values.dtype.kind == "c":
         raise FvError("it holds complex numbers", "Save their magnitudes, or the two parts as columns.")
@@ -114,29 +189,24 @@ def require_bytes(claimed: int, present: int) -> None:
 def read_plain(stored: Stored, index: Index) -> np.ndarray:
     """Part of an array at a plain offset. Reading rather than mapping keeps the memory in use small."""
     assert stored.offset is not None
-    order = slice(None, None, -1 if stored.fortran else 1)
-    shape, index = stored.shape[order], index[order]
+    if stored.fortran:  # the same bytes as its transpose in C order
+        return read_plain(replace(stored, shape=stored.shape[::-1], fortran=False), index[::-1]).T
+    shape = stored.shape
     result = np.empty([part.stop - part.start for part in index], stored.dtype)
     if not result.size:
-        return result.T if stored.fortran else result
+        return result
     strides = [result.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     # The axes from `cut` on form one run of bytes; each combination of the earlier ones starts a run.
     cut = max((axis for axis in range(len(shape)) if result.shape[axis] < shape[axis]), default=0)
     runs = result.reshape(math.prod(result.shape[:cut]), -1).view(np.uint8)
     starts = [stored.offset + (index[cut].start * strides[cut] if shape else 0)]
+    for part, stride in zip(index[:cut], strides, strict=False):
+        starts = [start + i * stride for start in starts for i in range(part.start, part.stop)]
     descriptor = os.open(stored.source.path, os.O_RDONLY)
     try:
-        require_bytes(stored.offset + stored.size * result.itemsize, os.fstat(descriptor).st_size)
-        if len(runs) > 4096 and runs.shape[1] < SHORT_RUN:
-            with open(descriptor, "rb", closefd=False) as file:
-                for slab, i in zip(result, range(index[0].start, index[0].stop), strict=True):
-                    mapped = np.memmap(file, stored.dtype, "r", stored.offset + i * strides[0], shape[1:])
-                    slab[...] = mapped[index[1:]]
-        else:
-            for part, stride in zip(index[:cut], strides, strict=False):
-                starts = [start + i * stride for start in starts for i in range(part.start, part.stop)]
-            for run, start in zip(runs, starts, strict=True):
-                require_bytes(len(run), os.preadv(descriptor, [run.data], start))
+        stored.source.require_unchanged(os.fstat(descriptor))
+        for run, start in zip(runs, starts, strict=True):
+            require_bytes(start + len(run), start + os.preadv(descriptor, [run.data], start))
     finally:
         os.close(descriptor)
-    return result.T if stored.fortran else result
+    return result

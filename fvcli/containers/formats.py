@@ -1,86 +1,93 @@
-"""Knowing a file by its content, and reading any stored array."""
+"""The list of containers, knowing a file by its content, and reading any stored array."""
 
 from __future__ import annotations
 
-import os
-from functools import lru_cache
+import re
+import threading
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
-from fvcli.containers import hdf5, npy, texmex
-from fvcli.containers.arrays import Container, Index, Stored, read_plain, usable
+from fvcli.containers import colmap, hdf5, kaldi, matlab5, matlab73, npy, pytorch, safetensors, table, texmex
+from fvcli.containers.arrays import Container, Index, Stored, read_plain, suffix, usable
 from fvcli.containers.source import DAMAGED, Source, explained
 from fvcli.errors import FvError
 from fvcli.output.records import FORMAT_VERSION
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".mat", ".d2-net", ".r2d2", *texmex.TYPES)
-ZIP_MAGIC = b"PK\x03\x04"
-HEAD_BYTES = 4104  # enough to find HDF5 behind a user block
+# The first that recognises a file reads it, so a format comes before any that it is built on.
+CONTAINERS: tuple[type[Container], ...] = (
+    texmex.Vecs,
+    npy.Npy,
+    pytorch.PyTorch,
+    npy.Npz,
+    matlab73.Matlab73,
+    hdf5.Hdf5,
+    matlab5.Matlab5,
+    safetensors.Safetensors,
+    colmap.Colmap,
+    kaldi.Ark,
+    kaldi.Scp,
+)
+ARRAY_SUFFIXES = {ending for container in CONTAINERS for ending in container.suffixes}
+HEAD_BYTES = 1024
+READABLE = "Save the descriptors as .npy, .npz, HDF5, .mat, .pt, .safetensors, Kaldi ark or CSV."
+# How files start that users take for descriptors, and what to tell them.
+FOREIGN = {
+    rb"version https://git-lfs": ("it is a Git LFS pointer, not the data", "Fetch the data: git lfs pull"),
+    rb"\x80[\x02-\x05]": ("it is a pickle, which could run code if opened", READABLE),
+    rb"%YAML|<\?xml": ("it is YAML or XML, which is not a format that fvcli reads", READABLE),
+    rb"# Created by Octave|# name: |Octave-1-": (
+        "it is Octave's own, which is not a format that fvcli reads",
+        "Save it with `save -v7`.",
+    ),
+}
+
+_opening = threading.Lock()  # so that two threads do not convert one file twice
+_cached_table = cache(table.Table)  # a table holds nothing open, and is too slow to parse twice
 
 
-def suffix(name: str) -> str:
-    return os.path.splitext(name)[1].lower()
+def recognise(source: Source) -> type[Container] | None:
+    """The container of a file of arrays. Text tables have no mark to know them by."""
+    head = _head(source)
+    return next((container for container in CONTAINERS if container.recognises(head, source)), None)
 
 
-def _is_hdf5(head: bytes) -> bool:
-    return any(head.startswith(hdf5.MAGIC, at) for at in (0, 512, 1024, 2048, 4096))
-
-
-def holds_arrays(path: str) -> bool:
-    """Whether a file found in a folder is meant as input."""
-    if suffix(path) in ARRAY_SUFFIXES:
-        return True
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        head = file.read(HEAD_BYTES)
-    return (
-        head.startswith(npy.MAGIC) or _is_hdf5(head) or (head.startswith(ZIP_MAGIC) and b".npy" in head[:300])
-    )
+def open_container(source: Source) -> Container:
+    with _opening:
+        return _open(source)
 
 
 @lru_cache(maxsize=24)  # a container closes when the last reference to it goes
-def open_container(source: Source) -> Container:
-    container = _recognise(source)
+def _open(source: Source) -> Container:
+    if not source.size and (source.spooled or not table.has_suffix(source.name)):
+        raise FvError("it is empty", "Check the step that made it.")
+    reader = recognise(source)
+    if reader is None:
+        _require_text(source)
+        return _cached_table(source)
+    container = reader(source)
     version = container.attributes.get("format_version", FORMAT_VERSION)
-    if version > FORMAT_VERSION:
+    if version not in range(FORMAT_VERSION + 1):
         cause = f"it has format version {version}, and this fvcli reads up to {FORMAT_VERSION}"
         raise FvError(cause, "Upgrade fvcli.")
     return container
 
 
-def _recognise(source: Source) -> Container:
+def _head(source: Source) -> bytes:
     with source.open() as file:
-        head = file.read(HEAD_BYTES)
-    if not head:
-        raise FvError("it is empty", "Check the step that made it.")
-    if head.startswith(b"version https://git-lfs"):
-        raise FvError("it is a Git LFS pointer, not the data", "Fetch the data: git lfs pull")
-    if suffix(source.name) in texmex.TYPES:
-        return texmex.Vecs(source, suffix(source.name))
-    if head.startswith(npy.MAGIC):
-        return npy.Npy(source)
-    if head.startswith(ZIP_MAGIC):
-        return npy.Npz(source)
-    if head.startswith(b"MATLAB"):
-        from fvcli.containers.matlab5 import Matlab5
-        from fvcli.containers.matlab73 import Matlab73
+        return file.read(HEAD_BYTES)
 
-        return Matlab73(source) if head.startswith(b"MATLAB 7.3") else Matlab5(source)
-    if _is_hdf5(head):
-        return hdf5.Hdf5(source)
-    if head[0] == 0x80 and head[1:2] in (b"\2", b"\3", b"\4", b"\5"):
-        raise FvError(
-            "it is a pickle, which could run code if opened", "Save the arrays as .npy, .npz or HDF5."
-        )
+
+def _require_text(source: Source) -> None:
+    head = _head(source)
+    for start, (cause, remedy) in FOREIGN.items():
+        if re.match(start, head):
+            raise FvError(cause, remedy)
     if suffix(source.name) in ARRAY_SUFFIXES:
         raise FvError(f"it is corrupt, or not really {suffix(source.name)}", DAMAGED)
-    from fvcli.containers import table
-
-    if b"\0" in head and suffix(source.name) not in table.SUFFIXES:
-        remedy = "fvcli reads .npy, .npz, HDF5, .mat, .fvecs, .bvecs and UTF-8 text tables."
-        raise FvError("it is in no format that fvcli knows", remedy)
-    return table.Table(source)
+    if b"\0" in head and not table.has_suffix(source.name):
+        raise FvError("it is not a format that fvcli reads", READABLE)
 
 
 def read(stored: Stored | np.ndarray, index: Index | None = None) -> np.ndarray:
@@ -98,12 +105,16 @@ def read(stored: Stored | np.ndarray, index: Index | None = None) -> np.ndarray:
 
 def read_texts(container: Container, key: str) -> list[str] | None:
     """Names or labels, whether they were stored as strings or as numbers."""
-    texts, numbers = container.texts(key), container.array(key)
-    if texts is None and numbers is not None:
-        return [str(value).removesuffix(".0") for value in read(numbers).ravel().tolist()]
-    return texts
+    numbers = container.array(key)
+    if numbers is None:
+        return container.texts(key)
+    return [str(value).removesuffix(".0") for value in read(numbers).ravel().tolist()]
+
+
+# The caches that hold files open, or copies of them.
+HELD: list[Any] = [_open, _cached_table, table.shared_spool, hdf5.open_dataset]
 
 
 def close_all() -> None:
-    open_container.cache_clear()
-    hdf5.open_dataset.cache_clear()
+    for held in HELD:
+        held.cache_clear()

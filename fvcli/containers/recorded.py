@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import numpy as np
 
-from fvcli.containers.arrays import Container
+from fvcli.containers.arrays import Container, json_object
 from fvcli.containers.formats import read
 from fvcli.containers.source import DAMAGED
 from fvcli.errors import FvError
@@ -25,9 +24,14 @@ def kind_of(container: Container) -> str | None:
     return container.attributes.get("fvcli_kind")
 
 
+def is_result(container: Container) -> bool:
+    """Whether fvcli wrote it, and it is not descriptors."""
+    return kind_of(container) not in (None, "descriptors")
+
+
 def recorded(container: Container, name: str) -> dict[str, Any]:
     """An attribute that holds JSON."""
-    return json.loads(container.attributes.get(name, "{}"))
+    return json_object(container.attributes.get(name, "{}"))
 
 
 def numbers(container: Container, key: str) -> np.ndarray:

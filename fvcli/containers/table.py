@@ -1,198 +1,175 @@
-"""Text tables of numbers: finding the header, choosing the columns, and reading the values."""
+"""Text tables of numbers: choosing the columns, and parsing the body once."""
 
 from __future__ import annotations
 
-import re
-from array import array
-from collections import Counter
-from itertools import islice
+from functools import cache
+from itertools import chain, groupby
 
 import numpy as np
 
 from fvcli.containers import text
 from fvcli.containers.arrays import Container, Index, Stored, read_plain
 from fvcli.containers.source import Source, Spool
-from fvcli.errors import FvError, listing
+from fvcli.containers.table_header import COMMENT, SAY_WHERE, STARTS_AS_NUMBER, THOUSANDS, Header, number
+from fvcli.errors import FvError
 
 SUFFIXES = (".csv", ".tsv", ".txt")
-LIKE_A_VALUE = re.compile(r"[-+\u2212]?\.?\d.*|na|n/a|null|none|-|\?|#.*[!?#]|#n/a", re.IGNORECASE)
-DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
-THOUSANDS_COMMA = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+FLOAT = np.dtype("f8")
+Parsed = tuple[np.ndarray, list[list[str]]]  # the numbers (rows, columns), and each column of text
 
 
-def _is_comment(row: list[str]) -> bool:
-    """A spreadsheet's #DIV/0! and ##### are cells, not comments."""
-    return row[0].partition(" ")[0] in ("#", "##")
+def has_suffix(name: str) -> bool:
+    return name.lower().removesuffix(".gz").endswith(SUFFIXES)
+
+
+@cache
+def shared_spool() -> Spool:
+    """One for all tables, since a job may have more of them than it can hold files open."""
+    return Spool("tables")
 
 
 class Table(Container):
-    """The arrays are `descriptors`, and where their columns were named, `weights` and `classes`."""
+    """It holds `descriptors` and, where the user named their columns, `weights`, `labels` and `groups`."""
 
     description = "text table"
+    fixed_axes = True
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        self._separator = text.separator(source)
-        sample = list(islice(text.rows(source, self._separator), text.SAMPLE_LINES))
-        if not sample:
-            raise FvError("it is empty", "Check the step that made it.")
-        cells = [cell for _, row in sample for cell in row]
-        commas = [cell for cell in cells if DECIMAL_COMMA.fullmatch(cell)] if self._separator != "," else []
-        # 1,234 alone could be either of two numbers, and is refused when it is read.
-        self._decimal_comma = not all(map(THOUSANDS_COMMA.fullmatch, commas))
-        first_line = self._find_header(sample)
-        self._choose_columns([row for line, row in sample if line >= first_line and not _is_comment(row)])
-        self._classes: dict[str, int] = {}
-        self._spool = Spool(source.name)
-        count = self._convert(first_line)
-        text.require_distinct(self._classes)
-        self._plain = Stored(self._spool.source, "", (count, len(self._values) + 2), np.dtype("f8"), offset=0)
-        shapes = {"descriptors": (count, len(self._values))}
-        shapes |= {key: (count, 1) for key, at in self._extras.items() if at is not None}
-        self.stored = {key: Stored(source, key, shape, np.dtype("f8")) for key, shape in shapes.items()}
-        self.class_names = tuple(self._classes)
-        by_number = any(name.isdecimal() for name in source.columns.values)
-        self.column_names = tuple(map(self._name, self._values)) if self._header and not by_number else ()
+        batches = text.batches(source)
+        first_batch = next(batches, [])
+        self._header = header = Header(first_batch, source.columns)
+        if not header.width:
+            self.add("descriptors", (0, 0), FLOAT)
+            return
+        self._choose_columns()
+        for row in header.titles:
+            self.add_texts(f"title on line {row.line}", [header.separator.join(row.cells)])
+
+        # Joining files with cat repeats the header.
+        repeated = first_batch[header.line - 1] if header.names else None
+        self._spool = shared_spool()
+        offset = self._spool.size
+        self._count = 0
+        lines_before = header.line
+        for batch in chain([first_batch[header.line :]], batches):
+            lines = ["\n" if line == repeated or COMMENT.match(line) else line for line in batch]
+            numbers, texts = self._parse_tidy(lines) or self._parse_cells(lines, lines_before)
+            self._spool.write(numbers.tobytes())
+            for key, cells in zip(self._texts_at, texts, strict=True):
+                spelling = {cell: text.label(cell) for cell in set(cells)}
+                self.add_texts(key, [spelling[cell] for cell in cells])
+            self._count += len(numbers)
+            lines_before += len(batch)
+
+        weighted = source.columns.weight is not None
+        self._copy = Stored(self._spool.source, "", (self._count, len(self._numbers_at)), FLOAT, offset)
+        self.add("descriptors", (self._count, len(self._numbers_at) - weighted), FLOAT)
+        if weighted:
+            self.add("weights", (self._count, 1), FLOAT)
 
     def read(self, stored: Stored, index: Index) -> np.ndarray:
-        rows = read_plain(self._plain, (index[0], self._plain.whole[1]))
-        parts = {"descriptors": rows[:, :-2], "weights": rows[:, -2:-1], "classes": rows[:, -1:]}
-        return parts[stored.key][:, index[1]]
+        rows = read_plain(self._copy, (index[0], self._copy.whole[1]))
+        return rows[:, -1:] if stored.key == "weights" else rows[:, index[1]]
 
-    def key_of(self, name: str) -> str:
-        return "classes" if name == self.source.columns.label else "weights"
+    def _choose_columns(self) -> None:
+        asked = self.source.columns
+        names = self._header.names
+        width = self._header.width
+        wanted = {"labels": asked.label, "groups": asked.group}
+        self._texts_at = {key: text.column(name, names, width) for key, name in wanted.items() if name}
+        weight_at = [] if asked.weight is None else [text.column(asked.weight, names, width)]
+        values_at = text.columns(asked.values, names, width)
+        self._empty_at: set[int] = set()  # columns that are passed over only as long as they hold nothing
+        if not asked.values:
+            self._empty_at = {at for at in self._header.blank if not names or not names[at]}
+            taken = {*self._empty_at, *self._texts_at.values(), *weight_at}
+            if names and not names[0] and 0 not in taken:  # as R and pandas write them
+                self.add_texts("row names in column 0", [])
+                taken.add(0)
+            values_at = [at for at in range(width) if at not in taken]
+        if not values_at:
+            raise FvError("no column is left for the values", "Check --label-column and --weights.")
+        self._numbers_at = values_at + weight_at
+        # Columns that are numbered, in the file or by the user, are matched by their places.
+        by_place = any(STARTS_AS_NUMBER.match(name) and name not in names for name in asked.values)
+        chosen = [names[at] for at in values_at] if names and not by_place else []
+        self.column_names = () if all(map(str.isdecimal, chosen)) else tuple(chosen)
 
-    def _number(self, cell: str) -> float | None:
+    def _parse_tidy(self, lines: list[str]) -> Parsed | None:
+        """The lines through NumPy's C parser, or None if anything in them needs a closer look."""
+        header = self._header
+        first = next(filter(str.strip, lines), None)
+        points = any("." in line for line in lines)
+        if first is None or (points and header.decimal_comma):
+            return None
+        if header.decimal_comma:
+            lines = [line.replace(",", ".") for line in lines]
+        # Spreadsheets pad every line with the same empty cells.
+        padding = 0 if header.separator == " " else first.count(header.separator) + 1 - header.width
+        width = header.width + (max(padding, 0) if first.rstrip("\n").endswith(header.separator) else 0)
+        numbers_at = set(self._numbers_at)
+        if not numbers_at.isdisjoint(self._texts_at.values()):
+            return None
+        number_type = FLOAT if points or header.decimal_comma else np.int64  # which parses faster
+        runs = [(is_number, list(run)) for is_number, run in groupby(range(width), numbers_at.__contains__)]
+        fields = [(str(run[0]), number_type if is_number else object, len(run)) for is_number, run in runs]
         try:
-            return float(cell.replace(",", ".") if self._decimal_comma and "." not in cell else cell)
+            records = np.loadtxt(
+                lines,
+                dtype=[(name, dtype, (length,)) for name, dtype, length in fields],
+                delimiter=None if header.separator == " " else header.separator,
+                quotechar='"',
+                comments=None,
+                ndmin=1,
+            )
         except ValueError:
             return None
+        columns = [column for name, _, _ in fields for column in records[name].T]
+        texts = [[cell.strip() for cell in columns[at]] for at in self._texts_at.values()]
+        changed = '".' if header.decimal_comma else '"'  # marks that may not be as the user wrote them
+        if any(not cell or set(cell) & set(changed) for cells in texts for cell in set(cells)):
+            return None
+        if any("".join(columns[at]).strip() for at in (*self._empty_at, *range(header.width, width))):
+            return None
+        return np.array([columns[at] for at in self._numbers_at], FLOAT).T, texts
 
-    def _find_header(self, sample: list[tuple[int, list[str]]]) -> int:
-        """Set the width and the header, and return the line on which the data starts."""
-        with_numbers = [row for _, row in sample if any(self._number(cell) is not None for cell in row)]
-        if not with_numbers:
-            remedy = "fvcli reads .npy, .npz, HDF5, .mat, .fvecs, .bvecs and text tables of numbers."
-            raise FvError("it is text with no numbers", remedy)
-        self._width = Counter(map(len, reversed(with_numbers))).most_common(1)[0][0]
-        body = [row for row in with_numbers if len(row) == self._width]
-        self._numeric = [
-            at for at in range(self._width) if any(self._number(row[at]) is not None for row in body)
-        ]
-        # Titles and the header end at the last row that is not data, above the first that is all numbers.
-        clean = (i for i, (_, row) in enumerate(sample) if self._is_data(row) and self._is_clean(row))
-        top = [i for i in range(next(clean, 1)) if not self._is_data(sample[i][1])]
-        start = top[-1] + 1 if top else 0
-        if start == len(sample):
-            raise FvError("it has a header and no rows", "Check the step that made it.")
-        self._header: list[str] = []
-        above: list[str] = []
-        for _, row in sample[:start]:
-            above = row[1:] if row[0] == "#" else [row[0].lstrip("# "), *row[1:]]
-            numbered = 0 not in self._numeric or [cells[0] for cells in body[:3]] == ["1", "2", "3"]
-            if len(above) == self._width:
-                self._header = above
-            elif len(above) == self._width - 1 > 1 and numbered and not self._header:
-                self._header = ["", *above]  # R leaves out the cell above the row names
-        if len(above) > self._width and self._separator != " ":  # the last columns are mostly empty
-            self._header, self._width = above, len(above)
-        self._refuse_ambiguous(above, sample[start][1], body)
-        return sample[start][0]
-
-    def _is_clean(self, row: list[str]) -> bool:
-        numbers = [self._number(cell) is not None for cell in row]
-        return len(row) == self._width and all(numbers[at] for at in self._numeric)
-
-    def _is_data(self, row: list[str]) -> bool:
-        """A row with a slip in it must count as data, so that it is reported rather than dropped."""
-        if _is_comment(row) or row == ["", *map(str, range(self._width - 1))]:  # pandas' own header
-            return False
-        numbers = [self._number(cell) is not None for cell in row]
-        if len(row) != self._width:
-            return all(numbers) or (len(row) > self._width and self._is_clean(row[: self._width]))
-        if self._width == 1:
-            return numbers[0] or bool(LIKE_A_VALUE.fullmatch(row[0]))
-        return any(numbers[at] for at in self._numeric)
-
-    def _refuse_ambiguous(self, above: list[str], first: list[str], body: list[list[str]]) -> None:
-        whole = [all(cell.lstrip("-").isdigit() for cell in row) for row in body]
-        if (
-            self._separator == ","
-            and self._width == 2
-            and len(above) == 1
-            and not self._header
-            and all(whole)
-        ):
-            cause = f"under {above[0]!r}, {','.join(first)} could be two values, or one with a decimal comma"
-            raise FvError(cause, "Name both columns, or write decimal points.")
-        numbered = first == [str(at) for at in range(self._width)]
-        if numbered and self._width > 2 and not self._header and len(body) > 1 and not any(whole[1:]):
-            raise FvError(
-                "its first row, 0, 1, 2..., could be a header or data", "Name the columns, or remove it."
-            )
-
-    def _name(self, at: int) -> str:
-        return self._header[at] if self._header else str(at)
-
-    def _column(self, wanted: str) -> int:
-        for same in (str, lambda name: " ".join(name.casefold().replace("_", " ").split())):
-            matches = [at for at, name in enumerate(self._header) if same(name) == same(wanted)]
-            if len(matches) > 1:
-                raise FvError(
-                    f"several columns are named {wanted!r}", "Rename them, or give a number from 0."
-                )
-            if matches:
-                return matches[0]
-        if wanted.isdecimal() and int(wanted) < self._width:
-            return int(wanted)
-        names = listing(map(self._name, range(self._width)), most=12)
-        raise FvError(f"it has no column {wanted!r}", f"Its columns are {names}.")
-
-    def _choose_columns(self, body: list[list[str]]) -> None:
-        asked = self.source.columns
-        named = {"weights": asked.weight, "classes": asked.label}
-        self._extras = {key: None if name is None else self._column(name) for key, name in named.items()}
-        self._values = [self._column(name) for name in asked.values]
-        if not asked.values:
-            blank = {at for at in range(self._width) if not any(row[at] for row in body if at < len(row))}
-            unused = {at for at in blank if not self._header or not self._header[at]}
-            unused |= {0} if self._header and not self._header[0] else set()  # row names, from R or pandas
-            self._values = [at for at in range(self._width) if at not in {*unused, *self._extras.values()}]
-        if not self._values:
-            raise FvError("no column is left for the values", "Check --label-column and --weights.")
-
-    def _convert(self, first_line: int) -> int:
-        weight, label = self._extras["weights"], self._extras["classes"]
-        values, count = array("d"), 0
-        for line, row in text.rows(self.source, self._separator):
-            if line < first_line or row == self._header or _is_comment(row):
+    def _parse_cells(self, lines: list[str], lines_before: int) -> Parsed:
+        """The lines cell by cell: slowly, but forgiving gaps and spaces, and saying exactly what is wrong."""
+        header = self._header
+        numbers: list[list[float]] = []
+        texts: list[list[str]] = [[] for _ in self._texts_at]
+        for row in text.rows(lines, header.separator, lines_before):
+            if row.cells == header.names or COMMENT.match(row.cells[0]):
                 continue
-            place = f"row {count} (line {line})"
-            if len(row) > self._width:
-                raise FvError(f"{place} has {len(row)} cells, not {self._width}", "Mend that line.")
-            row += [""] * (self._width - len(row))
-            values.extend(self._value(row, at, place) for at in self._values)
-            values.append(1 if weight is None else self._value(row, weight, place))
-            if label is not None and not row[label]:
-                raise FvError(f"{place} has no label in column {self._name(label)}", "Fill it in.")
-            values.append(
-                0 if label is None else self._classes.setdefault(text.label(row[label]), len(self._classes))
-            )
-            count += 1
-            if len(values) > 1 << 16:
-                self._spool.write(values.tobytes())
-                del values[:]
-        self._spool.write(values.tobytes())
-        return count
+            place = f"row {self._count + len(numbers)} (line {row.line})"
+            if len(row.cells) > header.width or any(map(row.cell, self._empty_at)):
+                expected = header.width - len(self._empty_at)
+                raise FvError(
+                    f"{place} has {sum(map(bool, row.cells))} cells, not {expected}", "Mend that line."
+                )
+            numbers.append([self._value(row.cell(at), at, place) for at in self._numbers_at])
+            for cells, at in zip(texts, self._texts_at.values(), strict=True):
+                if not row.cell(at):
+                    raise FvError(f"{place} has no label in column {self._name(at)}", "Fill it in.")
+                cells.append(row.cell(at))
+        return np.array(numbers, FLOAT), texts
 
-    def _value(self, row: list[str], at: int, place: str) -> float:
-        value = self._number(row[at])
+    def _value(self, cell: str, at: int, place: str) -> float:
+        mark, other_mark = ",." if self._header.decimal_comma else ".,"
+        in_doubt = other_mark in cell and THOUSANDS.fullmatch(cell)
+        value = None if in_doubt else number(cell.replace(mark, "."))
         if value is not None:
             return value
-        remedy = "Mend that cell, or remove the row."
-        if THOUSANDS_COMMA.fullmatch(row[at]):
-            remedy = "Its comma could mark thousands or decimals: write decimal points and no thousands."
-        elif at not in self._numeric:
+        remedy = f"Mend that cell, or remove the row. {SAY_WHERE if place.startswith('row 0 ') else ''}"
+        if in_doubt:
+            remedy = (
+                f"Its {other_mark!r} could mark thousands or decimals: write decimal points and no thousands."
+            )
+        elif at not in self._header.numeric:
             remedy = f"For labels, add --label-column {self._name(at)}; or choose the numbers with --columns."
-        found = f"{row[at][:40]!r}, not a number" if row[at] else "empty"
+        found = f"{cell[:40]!r}, not a number" if cell else "empty"
         raise FvError(f"{place}, column {self._name(at)}, is {found}", remedy)
+
+    def _name(self, at: int) -> str:
+        return self._header.names[at] if self._header.names else str(at)

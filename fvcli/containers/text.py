@@ -1,20 +1,22 @@
-"""Text files as people save them: lines, and rows of cells under any common separator."""
+"""Text files as people save them: lines, rows of cells under any common separator, and columns' names."""
 
 from __future__ import annotations
 
 import csv
+import gzip
 import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
+from fvcli.containers.arrays import suffix
 from fvcli.containers.source import Source
 from fvcli.errors import FvError, listing
 
 SEPARATORS = "\t;|,"  # the comma is last, because it also stands inside numbers and names
 SAMPLE_LINES = 200
+BATCH_CHARACTERS = 1 << 20
 
 
 class Row(NamedTuple):
@@ -25,9 +27,61 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def folded(header: str) -> str:
-    """A column's name as it is compared: Petal_Length is petal length."""
-    return " ".join(composed(header).casefold().replace("_", " ").split())
+def batches(source: Source) -> Iterator[list[str]]:
+    """The file's lines, some at a time. A batch does not end between quotes."""
+    with source.open() as file:
+        unpacked = gzip.GzipFile(fileobj=file) if suffix(source.name) == ".gz" else file
+        with io.TextIOWrapper(unpacked, encoding="utf-8-sig") as decoded:
+            while batch := decoded.readlines(BATCH_CHARACTERS):
+                whole = "".join(batch)
+                if "\0" in whole:
+                    raise FvError("it is not UTF-8 text", "Save it as UTF-8.")
+                for line in decoded if '"' in whole and whole.count('"') % 2 else ():
+                    batch.append(line)
+                    if line.count('"') % 2:
+                        break
+                yield batch
+
+
+def lines(source: Source) -> list[str]:
+    return [line for batch in batches(source) for line in batch]
+
+
+def entries(source: Source) -> list[str]:
+    """The lines that hold something, without the space around them."""
+    return [entry for line in lines(source) if (entry := line.strip())]
+
+
+def separator(sample: list[str]) -> str:
+    """The first separator that splits most of the lines, or else a space."""
+    sample = [line for line in sample if line.strip()]
+    sample = sample[len(sample) // 3 :]  # the later lines decide, since titles come first
+    for candidate in SEPARATORS:
+        holding = [line for line in sample if candidate in line]
+        split = sum(len(row) > 1 for row in csv.reader(holding, delimiter=candidate, skipinitialspace=True))
+        if 2 * split > len(sample):
+            return candidate
+    return " "
+
+
+def rows(lines: Iterable[str], separator: str, lines_before: int = 0) -> Iterator[Row]:
+    """Each row that holds something, without empty cells at its end."""
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        cells = list(map(str.strip, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield Row(lines_before + reader.line_num, cells)
+
+
+def all_rows(source: Source) -> tuple[str, list[Row]]:
+    """The separator and the rows of a file that is small enough to hold."""
+    everything = list(map(composed, lines(source)))
+    found = separator(everything[:SAMPLE_LINES])
+    return found, list(rows(everything, found))
 
 
 def column(wanted: str, header: list[str], width: int) -> int:
@@ -40,57 +94,20 @@ def column(wanted: str, header: list[str], width: int) -> int:
             return matches[0]
     if wanted.isdecimal() and int(wanted) < width:
         return int(wanted)
-    raise FvError(
-        f"it has no column {wanted!r}", f"Its columns are {listing(header or range(width), most=12)}."
-    )
+    known = listing(header, most=12) if header else f"numbered from 0 to {width - 1}"
+    raise FvError(f"it has no column {wanted!r}", f"Its columns are {known}.")
 
 
-def _lines(source: Source) -> Iterator[str]:
-    with io.TextIOWrapper(source.open(), encoding="utf-8-sig", newline="") as file:
-        for line in file:
-            if "\0" in line:
-                raise FvError("it is not UTF-8 text", "Save it as UTF-8.")
-            yield line
-
-
-def entries(source: Source) -> list[str]:
-    """The lines that hold something, without the space around them."""
-    return [entry for line in _lines(source) if (entry := line.strip())]
-
-
-def separator(source: Source) -> str:
-    """The first separator that splits most lines, or else a space."""
-    sample = list(islice((line for line in _lines(source) if line.strip()), SAMPLE_LINES))
-    for candidate in SEPARATORS:
-        widths = [len(row) for row in csv.reader(sample, delimiter=candidate, skipinitialspace=True)]
-        widths = widths[len(widths) // 3 :]  # the later lines decide, since titles come first
-        if 2 * sum(width > 1 for width in widths) > len(widths):
-            return candidate
-    return " "
-
-
-def rows(source: Source, separator: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that holds something, with its line number and without empty cells at its end."""
-    return _split(_lines(source), separator)
-
-
-def _split(lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = [cell.strip() for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield reader.line_num, cells
-
-
-def label(text: str) -> str:
-    """A label as it is compared: 1.0 and 1 are the same class."""
-    if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]+([eE]\+[0-9]{1,2})?", text) and float(text).is_integer():
-        return str(int(float(text)))
-    return composed(text)
+def columns(wanted: Iterable[str], header: list[str], width: int) -> list[int]:
+    """As `column`, for several. 40-135 is a range that includes both ends, unless a column has that name."""
+    places: list[int] = []
+    for name in wanted:
+        ends = re.fullmatch(r"(\d+)-(\d+)", name)
+        if ends and name not in header and int(ends[1]) <= int(ends[2]):
+            places += range(column(ends[1], header, width), column(ends[2], header, width) + 1)
+        else:
+            places.append(column(name, header, width))
+    return places
 
 
 def composed(name: str) -> str:
@@ -98,11 +115,13 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def require_distinct(labels: Iterable[str]) -> None:
-    """Cat and cat are more likely a slip than two classes. Single letters may well be classes."""
-    seen: dict[str, str] = {}
-    for name in labels:
-        first = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
-        if first != name and max(len(first), len(name)) > 1:
-            cause = f"the labels {first!r} and {name!r} differ only in case, width or a full stop"
-            raise FvError(cause, "Spell them alike, or add --exact-labels if they are two classes.")
+def folded(header: str) -> str:
+    """A column's name as it is compared: Petal_Length is petal length."""
+    return " ".join(composed(header).casefold().replace("_", " ").split())
+
+
+def label(text: str) -> str:
+    """A label as it is compared: 1.0 and 1 are the same class."""
+    if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]+([eE]\+[0-9]{1,2})?", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return composed(text)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from fvcli.containers.arrays import natural
 from fvcli.containers.files import Files
 from fvcli.containers.source import reading
 from fvcli.errors import FvError, listing
 from fvcli.extractors.images import SUFFIXES, holds_image
-from fvcli.inputs.arguments import _walk, read_list
+from fvcli.inputs.arguments import listed
 from fvcli.inputs.catalog import printable
+from fvcli.inputs.folders import walk
 
 log = logging.getLogger("fvcli")
 
@@ -42,23 +42,11 @@ def find_images(files: Files, arguments: Sequence[str]) -> list[ImageFile]:
     return list(found.values())
 
 
-def listed(files: Files, arguments: Sequence[str]) -> Iterator[str]:
-    for argument in arguments:
-        if argument.startswith("@") and not os.path.lexists(argument):
-            for line in read_list(files, argument[1:]):
-                if os.path.lexists(line):
-                    yield line
-                elif not line.startswith("#"):
-                    yield line.strip('"')  # as a file manager copies a path
-        else:
-            yield argument
-
-
 def _in_folder(folder: str) -> list[str]:
     images: list[str] = []
     others: list[str] = []
     with reading(folder):
-        for name in sorted(_walk(folder, "", ()), key=natural):
+        for name in walk(folder):
             path = os.path.join(folder, name)
             (images if holds_image(path) else others).append(path)
         if not images:

@@ -7,17 +7,17 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fvcli.containers import text
-from fvcli.containers.arrays import natural
 from fvcli.containers.files import Files
-from fvcli.containers.formats import holds_arrays, suffix
 from fvcli.containers.source import reading
 from fvcli.errors import FvError
+from fvcli.inputs.account import Account
+from fvcli.inputs.folders import descriptor_files
 
 
 class Entry(NamedTuple):
     path: str
-    inside: str
-    stem: str
+    inside: str  # the PATH of FILE::PATH
+    stem: str  # the name of the item, if the file holds only one
     in_folder: bool = False
 
 
@@ -35,46 +35,31 @@ def read_list(files: Files, path: str) -> list[str]:
     return lines
 
 
-def expand(files: Files, arguments: Iterable[str]) -> Iterator[Entry]:
+def listed(files: Files, arguments: Iterable[str]) -> Iterator[str]:
+    """The arguments, with each @LIST replaced by its lines."""
     for argument in arguments:
-        listed = argument.startswith("@") and not os.path.lexists(argument)
-        for line in read_list(files, argument[1:]) if listed else [argument]:
-            if listed and not os.path.lexists(split_path(line)[0]):
-                if line.startswith("#"):
-                    continue
-                line = line.strip('"')  # as a file manager copies a path
-            path, inside = split_path(line)
-            if os.path.isdir(path):
-                yield from (
-                    Entry(os.path.join(path, name), inside, _stem(name), True) for name in _folder(path)
-                )
-            else:
-                yield Entry(path, inside, "stdin" if path == "-" else _stem(os.path.basename(path)))
+        if not argument.startswith("@") or os.path.lexists(argument):
+            yield argument
+            continue
+        for line in read_list(files, argument[1:]):
+            if os.path.lexists(split_path(line)[0]):
+                yield line
+            elif not line.startswith("#"):
+                yield line.strip('"')  # as a file manager copies a path
+
+
+def expand(
+    files: Files, arguments: Iterable[str], account: Account | None = None, companions: Iterable[str] = ()
+) -> Iterator[Entry]:
+    """Each file to read. `companions` are files that options name, which a folder may hold too."""
+    real_paths = {os.path.realpath(path) for path in companions}
+    for path, inside in map(split_path, listed(files, arguments)):
+        if os.path.isdir(path):
+            for name in descriptor_files(path, account or Account(), real_paths):
+                yield Entry(os.path.join(path, name), inside, _stem(name), in_folder=True)
+        else:
+            yield Entry(path, inside, "stdin" if path == "-" else _stem(os.path.basename(path)))
 
 
 def _stem(name: str) -> str:
-    return os.path.splitext(name)[0]
-
-
-def _folder(folder: str) -> list[str]:
-    """The array files under `folder`. Text tables may be labels, so they count only when alone."""
-    from fvcli.containers.table import SUFFIXES
-
-    with reading(folder):
-        names = sorted(_walk(folder, "", ()), key=natural)
-        chosen = [name for name in names if holds_arrays(os.path.join(folder, name))]
-        chosen = chosen or [name for name in names if suffix(name) in SUFFIXES]
-        if not chosen:
-            raise FvError("this folder holds no descriptor files", "Extract descriptors first.")
-    return chosen
-
-
-def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    for entry in [] if real in above else list(os.scandir(folder)):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
-        else:
-            yield prefix + entry.name
+    return os.path.splitext(name.removesuffix(".gz"))[0]

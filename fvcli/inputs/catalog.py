@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from fvcli.containers.source import Source
+from fvcli.containers.source import MachineError, Source
 from fvcli.containers.text import folded
 from fvcli.core.mixture import digest
 from fvcli.core.model import Model
 from fvcli.errors import FvError, listing, located
-from fvcli.inputs.discover import Skipped
+from fvcli.inputs.account import Account, Skipped
 from fvcli.inputs.items import Fields, Item, View
 
 log = logging.getLogger("fvcli")
 PROBED_ITEMS = 16
+MOST_DIMS = 1 << 16
 
 
 @dataclass
@@ -31,6 +32,11 @@ class Catalog:
     sorted_by_name: bool = False
     origin: dict[str, Any] = field(default_factory=dict)  # what extract recorded of how it made them
     columns: tuple[str, ...] = ()  # the names of the values in a row, where tables name them
+    account: Account = field(default_factory=Account)
+    # Where only a model could show which way some matrices run: the error if none does, and a function
+    # that turns them to fit its dimension and says whether that settled it.
+    doubt: FvError | None = None
+    turn: Callable[[int], bool] | None = None
 
     @property
     def names(self) -> list[str]:
@@ -62,7 +68,7 @@ class Catalog:
 
     def reject(self, name: str, error: FvError) -> None:
         """Stop, or under --on-error skip record the item and go on."""
-        if not self.skipping:
+        if not self.skipping or isinstance(error, MachineError):
             raise error
         log.warning("skipped %s", error.cause)
         self.skipped.append(Skipped(name, error))
@@ -83,11 +89,19 @@ class Catalog:
 
     def require(self, dims: int | None, positions: bool = False) -> int:
         """Check that every row has `dims` values, or as many as most items have, and return that number."""
+        if dims and self.turn and self.turn(dims):
+            self.doubt = self.turn = None
+        if self.doubt:
+            raise self.doubt
         filled = [item for item in self.items if item.rows]
-        wanted = dims or (Counter(item.dims for item in filled).most_common(1) or [(0, 0)])[0][0]
+        counted = Counter(item.dims for item in filled)
+        wanted = dims or max(counted, key=counted.__getitem__, default=0)
         views = [item.fields.descriptors for item in filled]
 
         def check(item: Item) -> None:
+            if item.dims > MOST_DIMS:
+                cause = f"{item.place}: its rows have {item.dims} values, and the limit is {MOST_DIMS}"
+                raise FvError(cause, "If the axes run the other way, give --layout.")
             if item.dims != wanted:
                 other = "the model takes" if dims else "the other items have"
                 cause = f"{item.place}: its rows have dimension {item.dims}, and {other} {wanted}"

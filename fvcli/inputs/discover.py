@@ -1,281 +1,231 @@
-"""The one place that decides which arrays of a file are items, and which way their axes run."""
+"""Which arrays of a file are items.
+
+The rule: in a group with an array called `descriptors`, `features` or `descrs`, that one. Elsewhere every
+matrix, every member of a list, and whatever may hold numbers but cannot be read. Arrays such as `keypoints`
+are companions. The rest is reported; but one that is as wide as the descriptors may be an item too, and then
+the error names FILE::PATH.
+"""
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from fvcli.containers.arrays import Container, Stored
-from fvcli.containers.formats import read, read_texts
-from fvcli.errors import FvError, listing, located
-from fvcli.inputs.items import Fields, Item, View
+from fvcli.containers.arrays import OPAQUE, Container, Stored
+from fvcli.containers.recorded import is_result, kind_of
+from fvcli.containers.table import Table
+from fvcli.errors import FvError, listing
+from fvcli.inputs.account import Account
 
 DESCRIPTORS = ("descriptors", "features", "descrs")
 POINTS = ("keypoints", "coords", "frames")
-BESIDE = {*POINTS, "scores", "image_size", "offsets", "labels", "groups", "names", "global_descriptor"}
-MOST_DIMS, MOST_ITEMS = 1 << 16, 10_000_000
-PICK_ONE = "Choose one with FILE::PATH."
+USED = ("image_size", "offsets", "names", "labels", "groups", "tile_idx")
+RESERVED = {*POINTS, *USED, "scores", "global_descriptor"}  # items only where FILE::PATH names them
+UNUSED = {"scores", "global_descriptor", "scales", "oris"}  # companions that tell fvcli nothing
+# What fvcli, VLFeat, SIDEKIT and the MSR Identity Toolbox call a mixture's parameters.
+WEIGHTS = ("weights", "priors", "w")
+MEANS = ("means", "mu")
+VARIANCES = ("variances", "covariances")
+MOST_ITEMS = 10_000_000
 
 
-class Skipped(NamedTuple):
-    name: str
-    error: FvError
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What the user said about the arrays."""
-
-    layout: str | None = None
-    drop_rows: int = 0
-    weights: str | Stored | None = None  # the name of a dataset beside the descriptors, or a file's array
-
-
-@dataclass
+@dataclass(slots=True)
 class Found:
-    items: list[Item] = field(default_factory=list)
-    broken: list[Skipped] = field(default_factory=list)
-    sorted_by_name: bool = False
-    # Square arrays beside keypoints could run either way: the other items of the job decide.
-    undecided: list[Item] = field(default_factory=list)
-    evidence: set[str] = field(default_factory=set)
+    """An array that holds one item or many, before its axes are settled."""
+
+    name: str
+    stored: Stored
+    prefix: str = ""  # goes before the names that the file gives its items
+    beside: dict[str, Stored] = field(default_factory=dict)  # by role: `points`, `weights`, or one of USED
+    problem: FvError | None = None
+    layouts: tuple[str, ...] = ()  # those that may be right, the usual one first
+    matlab: bool = False
+    is_table: bool = False  # then its reader has chosen the columns
+    column_names: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return f"{self.stored.source.name}, item {self.name!r}"
 
 
 class Address(NamedTuple):
-    """An array's key, taken apart: group/variable/cell."""
+    """An array's key, taken apart: group/variable/member."""
 
     group: str
     variable: str
-    cell: str
+    member: str  # its place in a list, if it is in one
 
     @classmethod
     def of(cls, stored: Stored) -> Address:
-        path, _, cell = stored.key.rpartition("/") if stored.in_sequence else (stored.key, "", "")
+        path, _, member = stored.key.rpartition("/") if stored.in_sequence else (stored.key, "", "")
         group, _, variable = path.rpartition("/")
-        return cls(group, variable, cell)
+        return cls(group, variable, member)
 
     def beside(self, variable: str) -> str:
-        return join(self.group, variable, self.cell)
+        return join(self.group, variable, self.member)
 
 
 def join(*parts: str) -> str:
     return "/".join(filter(None, parts))
 
 
-def discover(container: Container, inside: str, stem: str, prefix: str, reading: Reading) -> Found:
-    """The items at or under `inside`. `stem` names a file's only array; `prefix` precedes inner paths."""
-    arrays = container.arrays(inside)
-    chosen = _choose(container, arrays, inside, reading)
-    variables = {address[:2] for address in map(Address.of, chosen)}
-    found = Found(sorted_by_name=container.sorted_by_name and len(variables) > 1)
-    listed = {stored.key: stored for stored in arrays}
-    lookup = _Siblings(container, listed if not inside else None)
-    for stored in chosen:
+class Discovery:
+    """The arrays at or under the path `inside` of one file. `weights` names the array of row weights."""
+
+    def __init__(self, container: Container, inside: str, weights: str | None) -> None:
+        self._container = container
+        self._inside = inside
+        self._weights = weights
+        self._contents = container.contents(inside)
+        self._by_glob = "*" in inside and not self._contents
+        if self._by_glob:
+            self._contents = [stored for stored in container.arrays() if fnmatchcase(stored.key, inside)]
+        listed = {stored.key: stored for stored in self._contents}
+        self._look_up = container.entry if inside else listed.get
+        arrays = [stored for stored in self._contents if stored.may_be_numbers]
+        named = self._by_glob or (inside and inside in listed) or container.keys_are_names
+        self._chosen = arrays if named and arrays else self._choose(arrays)
+        self._variables = {Address.of(stored)[:2] for stored in self._chosen}
+        self.sorted_by_name = container.sorted_by_name and len(self._variables) > 1
+
+    def found(self, stem: str, prefix: str, account: Account) -> list[Found]:
+        """`stem` names a file's only array, and `prefix` goes before a path inside the file."""
+        container = self._container
+        variables_in = Counter(group for group, _ in self._variables)
+        by_path = len(self._variables) > 1 or (self._inside and not container.holds_only(self._inside))
+        about_file: dict[str, Any] = {
+            "matlab": container.matlab,
+            "is_table": isinstance(container, Table),
+            "column_names": container.column_names,
+        }
+        results = []
+        for stored in self._chosen:
+            group, variable, member = Address.of(stored)
+            if container.keys_are_names:
+                name = join(prefix, stored.key)
+            else:
+                speaks_for_group = variable in DESCRIPTORS and variables_in[group] == 1
+                path = group if speaks_for_group else join(group, variable) if by_path else ""
+                name = join(join(prefix, path) if path else stem, member)
+            beside = {} if container.keys_are_names else self._beside(stored, alone=variables_in[group] == 1)
+            results.append(Found(name, stored, prefix, beside, problem=stored.problem, **about_file))
+        self._account_for_the_rest(results, account)
+        return results
+
+    def _choose(self, arrays: list[Stored]) -> list[Stored]:
+        if is_result(self._container) or _is_mixture(arrays):
+            remedy = "Give a model with -m, and vectors to kernel, fit-classifier or predict."
+            raise FvError(f"it is a {kind_of(self._container) or 'mixture'} file, not descriptors", remedy)
+        keys = [stored.key for stored in arrays]
+        if {"train", "test", "neighbors"}.issubset(keys):
+            raise FvError(f"it is a search benchmark, with {listing(keys)}", "Choose one with FILE::PATH.")
+        addresses = {stored.key: Address.of(stored) for stored in arrays}
+        main: dict[str, str] = {}  # the variable that holds each group's descriptors, where its name says so
+        for variable in reversed(DESCRIPTORS):
+            main |= {
+                address.group: variable for address in addresses.values() if address.variable == variable
+            }
+
+        def may_be_item(stored: Stored) -> bool:
+            group, variable, _ = addresses[stored.key]
+            if group in main:
+                return variable == main[group]
+            return not self._is_reserved(variable) or self._inside == join(group, variable)
+
+        candidates = list(filter(may_be_item, arrays))
+        chosen = [
+            stored for stored in candidates if addresses[stored.key].group in main or self._is_set(stored)
+        ]
+        if len(arrays) == 1:
+            chosen = candidates  # even a single column
+        # Keypoints with no descriptors show that extraction has not finished.
+        bare = {address.group for address in addresses.values() if address.variable in POINTS}
+        bare -= {addresses[stored.key].group for stored in chosen}
+        if bare or not chosen:
+            held = [s for s in self._container.arrays() if not bare or Address.of(s).group in bare]
+            place = min(bare, default="") or self._inside or "it"
+            cause = f"{place} has no descriptors; found: {listing(held) or 'no numeric arrays'}"
+            raise FvError(cause, "Extract them first, or name them: FILE::PATH.")
+        return chosen
+
+    def _is_reserved(self, variable: str) -> bool:
+        return variable in RESERVED or variable == self._weights
+
+    def _is_set(self, stored: Stored) -> bool:
+        """Whether it has the form of a set of descriptors, or may have."""
+        if stored.in_sequence or stored.problem or stored.shape == (0,):
+            return True
+        setting_or_mask = self._container.matlab and (stored.size == 1 or stored.dtype == bool)
+        return len(stored.shape) > 1 and not setting_or_mask
+
+    def _beside(self, stored: Stored, alone: bool) -> dict[str, Stored]:
+        """Its companions. Unless it is `alone` in its group, names and labels there need not be its own."""
         address = Address.of(stored)
-        if address.variable in DESCRIPTORS:
-            path = address.group
-        else:
-            path = (
-                join(*address[:2])
-                if len(variables) > 1 or (inside and not container.holds_only(inside))
-                else ""
+        weights = "weights" if self._weights and isinstance(self._container, Table) else self._weights
+        roles = {"points": POINTS, "weights": (weights,) if weights else ()} | {
+            name: (name,) for name in USED
+        }
+        beside = {}
+        for role, variables in roles.items():
+            keys = (address.beside(variable) for variable in variables if variable != address.variable)
+            if companion := next(filter(None, map(self._look_up, keys)), None):
+                beside[role] = companion
+        if "offsets" not in beside and len(stored.shape) < 3:
+            for role in ("names", "labels", "groups"):
+                if role in beside and not (alone and beside[role].size in (1, *stored.shape)):
+                    del beside[role]
+        return beside
+
+    def _account_for_the_rest(self, results: list[Found], account: Account) -> None:
+        """Enter what is not an item in the `account`, or where it may be one, in `results` as a problem."""
+        items = {found.stored.key for found in results}
+        used = {companion.key for found in results for companion in found.beside.values()}
+        width_axis = 0 if self._container.matlab else -1
+        widths: dict[str, set[int]] = {}  # of the descriptors in each group
+        for stored in self._chosen:
+            if len(stored.shape) > 1 and stored.shape[width_axis] > 1:
+                widths.setdefault(Address.of(stored).group, set()).add(stored.shape[width_axis])
+        named_groups = {group for group, variable in self._variables if variable in DESCRIPTORS}
+        all_widths = {width for group in widths.keys() - named_groups for width in widths[group]}
+        for stored in self._contents:
+            if stored.key in items:
+                continue
+            group, variable, _ = Address.of(stored)
+            is_note = (
+                stored.dtype != OPAQUE
+                and not stored.problem
+                and (stored.size == 1 or not stored.may_be_numbers)
             )
-        name = join(join(prefix, path) if path else stem, address.cell)
-        try:
-            with located(f"{container.source.name}, item {name!r}"):
-                found.items += _items(lookup, stored, name, prefix, reading, found)
-        except FvError as error:
-            found.broken.append(Skipped(name, error))
-    return found
+            if group in named_groups:  # a second matrix like the descriptors
+                rival = (
+                    self._is_set(stored)
+                    and len(stored.shape) > 1
+                    and stored.shape[width_axis] in widths.get(group, ())
+                )
+            else:  # a single descriptor that has lost an axis
+                rival = len(stored.shape) == 1 and stored.size in all_widths
+            if stored.key in used or is_note or (variable in UNUSED and len(stored.shape) < 2):
+                account.companions[variable or stored.key] = None
+            elif rival and variable not in RESERVED:
+                cause = f"its shape is {stored.shape}, as wide as the descriptors, so it may be an item too"
+                remedy = (
+                    "Name the arrays to read with FILE::PATH, where * matches any. One descriptor is (1, D)."
+                )
+                results.append(Found(stored.key, stored, problem=FvError(cause, remedy)))
+            else:
+                account.unread_arrays.append(f"{stored.source.name}::{stored}")
 
 
 def is_model(container: Container) -> bool:
-    return bool(container.array("means") and (container.array("variances") or container.array("covariances")))
+    return _is_mixture(container.arrays())
 
 
-def _choose(container: Container, arrays: list[Stored], inside: str, reading: Reading) -> list[Stored]:
-    keys = {stored.key for stored in arrays}
-    if inside in keys:
-        return arrays
-    kind = container.attributes.get("fvcli_kind")
-    if kind not in (None, "descriptors") or is_model(container):
-        remedy = "Give a model with -m, and vectors to kernel, fit-classifier or predict."
-        raise FvError(f"it is a {kind or 'mixture'} file, not descriptors", remedy)
-    if {"train", "test", "neighbors"} <= keys:
-        raise FvError(f"it is a search benchmark, with {listing(sorted(keys))}", PICK_ONE)
-    addresses = [Address.of(stored) for stored in arrays]
-    main: dict[str, str] = {}
-    for variable in reversed(DESCRIPTORS):
-        main |= {address.group: variable for address in addresses if address.variable == variable}
-    chosen, bare = [], set()
-    for stored, address in zip(arrays, addresses, strict=True):
-        if address.group in main:
-            chosen += [stored] * (address.variable == main[address.group])
-        elif (address.variable in BESIDE or address.variable == reading.weights) and not inside.endswith(
-            address.variable
-        ):
-            bare |= {address.group} if address.variable in POINTS else set()
-        elif stored.in_sequence or stored.shape == (0,) or _is_matrix(stored, container) or keys == {""}:
-            chosen.append(stored)
-    if not chosen and len(arrays) == 1 and addresses[0].variable not in BESIDE:
-        return arrays
-    bare -= {Address.of(stored).group for stored in chosen}
-    if bare or not chosen:
-        place = min(bare, default="") or inside or "it"
-        held = [s for s in container.arrays() if not bare or Address.of(s).group in bare]
-        there = listing(f"{stored.key} {stored.shape}" for stored in held) or "no numeric arrays"
-        raise FvError(
-            f"{place} has no descriptors; found: {there}", "Extract them first, or name them: FILE::PATH."
-        )
-    return chosen
-
-
-def _is_matrix(stored: Stored, container: Container) -> bool:
-    """MATLAB stores even a scalar as a matrix."""
-    return len(stored.shape) > 1 and not (container.matlab and stored.size == 1)
-
-
-@dataclass
-class _Siblings:
-    container: Container
-    listed: dict[str, Stored] | None  # every array of the file, when they were listed anyway
-
-    def get(self, stored: Stored, *variables: str) -> Stored | None:
-        look = self.container.array if self.listed is None else self.listed.get
-        address = Address.of(stored)
-        keys = (address.beside(variable) for variable in variables if variable != address.variable)
-        return next(filter(None, map(look, keys)), None)
-
-
-def _items(
-    siblings: _Siblings, stored: Stored, name: str, prefix: str, reading: Reading, found: Found
-) -> list[Item]:
-    if stored.problem:
-        raise stored.problem
-    container, address = siblings.container, Address.of(stored)
-    offsets = siblings.get(stored, "offsets")
-    many = offsets or reading.layout == "BD" or (len(stored.shape) > 2 and not container.matlab)
-    if not stored.size and not many:
-        return [Item(name, Fields(View(stored, "N")), 0)]
-    points = siblings.get(stored, *POINTS)
-    layout = reading.layout or _default_layout(stored, container.matlab)
-    if len(layout) != len(stored.shape):
-        raise FvError(
-            f"its shape is {stored.shape}, which --layout {layout} does not fit", "Name every axis."
-        )
-    either_way = address.variable == "descriptors" and layout == "ND" and not (reading.layout or offsets)
-    if either_way and points and len(points.shape) == 2:
-        fitting = [
-            way for way, rows in zip(("ND", "DN"), stored.shape, strict=True) if rows == points.shape[0]
-        ]
-        if not fitting:
-            raise FvError(
-                f"its shape {stored.shape} does not fit {points.key} {points.shape}", "Give --layout."
-            )
-        layout = fitting[0]
-        found.evidence |= set(fitting) if len(fitting) == 1 else set()
-    view = View(stored, layout)
-    if view.length("D") > MOST_DIMS:
-        cause = f"its rows have {view.length('D')} values, and the limit is {MOST_DIMS}"
-        raise FvError(cause, "If the axes run the other way, give --layout DN.")
-    fields = _fields(siblings, stored, view, points, reading)
-    spans = _spans(view, offsets)
-    count = len(spans) if offsets else view.length("B")
-    if offsets or "B" in layout:
-        names, labels, groups = (
-            _per_item(container, address.beside(key), count) for key in ("names", "labels", "groups")
-        )
-        names = [join(prefix, own) for own in names] if names else [f"{name}/{i}" for i in range(count)]
-    else:
-        names, labels, groups = [name], None, None
-    items = []
-    for i, (own, (member, start, stop)) in enumerate(zip(names, spans, strict=True)):
-        first = min(start + reading.drop_rows, stop)
-        items.append(Item(own, fields, stop - first, first, member, labels[i] if labels else None))
-        items[-1].group = groups[i] if groups else None
-        items[-1].number = i
-    if either_way and points and stored.shape == (points.shape[0],) * 2 and stored.size > 1:
-        found.undecided += items
-    return items
-
-
-def _default_layout(stored: Stored, matlab: bool) -> str:
-    layouts = {2: "DN", 3: "DNB"} if matlab else {1: "N", 2: "ND", 3: "BND"}
-    if len(stored.shape) not in layouts:
-        remedy = "Name the axes with --layout, such as BDHW or BHWD." if stored.shape else "Save a 2-D array."
-        raise FvError(f"its shape is {stored.shape}", remedy)
-    return layouts[len(stored.shape)]
-
-
-def _fields(
-    siblings: _Siblings, stored: Stored, view: View, points: Stored | None, reading: Reading
-) -> Fields:
-    weights, wanted, container = None, reading.weights, siblings.container
-    if wanted:
-        array = wanted if isinstance(wanted, Stored) else siblings.get(stored, container.key_of(wanted))
-        if array is None:
-            raise FvError(
-                f"it has no {wanted!r} beside its descriptors", "--weights takes that name, or a file."
-            )
-        weights = _row_for_row(array, view, range(1, 2), container.matlab)
-        if weights is None:
-            raise FvError(
-                f"weights of shape {array.shape} do not fit its shape {stored.shape}", "Give one a row."
-            )
-    label, classes = stored.source.columns.label, None
-    if label:
-        classes = siblings.get(stored, container.key_of(label))
-        if not (classes and container.class_names):
-            raise FvError("--label-column is for text tables", "Give the labels in a file: --labels FILE.")
-    size = siblings.get(stored, "image_size")
-    return Fields(
-        view,
-        weights,
-        _row_for_row(points, view, range(2, 16), container.matlab) if points else None,
-        size if size and (size.size == 2 or size.shape[1:] == (2,)) else None,
-        _row_for_row(classes, view, range(1, 2), False) if classes else None,
-        container.class_names,
-        container.column_names,
-    )
-
-
-def _row_for_row(array: Stored, view: View, widths: range, matlab: bool) -> View | None:
-    """`array` seen with the same items and rows as `view`, and a number of columns in `widths`."""
-    axes = view.layout.replace("D", "")
-    for layout in (axes, *[f"{axes}D", f"D{axes}"][:: -1 if matlab else 1], view.layout):
-        other = View(array, layout)
-        fits = len(layout) == len(array.shape) and all(
-            other.length(axis) == view.length(axis) for axis in axes
-        )
-        if fits and other.length("D") in widths:
-            return other
-    return None
-
-
-def _spans(view: View, offsets: Stored | None) -> list[tuple[int, int, int]]:
-    """Each item's place on the B axis, and its first and last row."""
-    count = offsets.size - 1 if offsets else view.length("B")
-    if count > MOST_ITEMS:
-        raise FvError(
-            f"it claims {count} items, and the limit is {MOST_ITEMS}", "Split it, or check --layout."
-        )
-    if not offsets:
-        return [(member, 0, view.rows) for member in range(count)]
-    edges = read(offsets).ravel()
-    in_order = len(edges) and edges[0] == 0 and edges[-1] == view.rows and (edges[1:] >= edges[:-1]).all()
-    if not in_order or (edges != np.floor(edges)).any() or "B" in view.layout:
-        raise FvError(
-            f"its offsets do not rise from 0 to its {view.rows} rows", "Store items + 1 whole numbers."
-        )
-    bounds = edges.astype(np.int64).tolist()
-    return [(0, start, stop) for start, stop in pairwise(bounds)]
-
-
-def _per_item(container: Container, key: str, count: int) -> list[str] | None:
-    texts = read_texts(container, key)
-    if texts is not None and len(texts) != count:
-        raise FvError(f"it has {len(texts)} {key} for {count} items", "Store one for each item.")
-    return texts
+def _is_mixture(arrays: list[Stored]) -> bool:
+    named = {Address.of(stored).variable.lower(): stored for stored in arrays}
+    weights = [named[name] for name in WEIGHTS if name in named]
+    # `w` and `mu` could be items' names, but then `w` would be a matrix.
+    weighted = any(stored.size in stored.shape for stored in weights)
+    has_means = not named.keys().isdisjoint(MEANS) and named.keys().isdisjoint(DESCRIPTORS)
+    return has_means and (weighted or not named.keys().isdisjoint(VARIANCES))

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fvcli.containers import text
-from fvcli.containers.arrays import natural
+from fvcli.containers.arrays import Container, natural
 from fvcli.containers.files import Files
+from fvcli.containers.formats import open_container, read_texts, recognise
 from fvcli.containers.source import reading
 from fvcli.errors import FvError, UsageError, listing, located
+from fvcli.inputs.arguments import split_path
 from fvcli.inputs.label_table import LABEL_HEADERS, Asked, LabelTable, Names
 from fvcli.output.spreadsheet import is_number
 
@@ -32,31 +35,98 @@ class Labelled(NamedTuple):
     groups: list[str] | None
 
 
+@dataclass(frozen=True)
+class Labels:
+    """A label file: a table, or else labels in the order of the items."""
+
+    name: str
+    table: LabelTable | None = None
+    in_order: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, files: Files, options: LabelOptions, names: list[str]) -> Labels:
+        path, inside = split_path(options.labels or "")
+        source = files.find(path)
+        asked = Asked(name=options.name_column, label=options.label_column, group=options.groups)
+        with reading(source.name):
+            if inside or recognise(source):
+                if asked != Asked():
+                    raise FvError("it has no columns to choose from", "Name an array with FILE::PATH.")
+                return cls(source.name, in_order=_array_of_labels(open_container(source), inside))
+            separator, rows = text.all_rows(source)
+            known = Names(names)
+            wide = [row for row in rows if len(row.cells) > 1]
+            # Under spaces, `living room` is one label, unless one of its words names an item.
+            named = any(known.named_by(cell) for row in wide for cell in row.cells)
+            if named or (wide and separator != " ") or (rows and asked != Asked()):
+                return cls(source.name, table=LabelTable(rows, known, asked))
+        labels = [text.label(" ".join(row.cells)) for row in rows]
+        headers = [at for at, label in enumerate(labels[:5]) if label.casefold() in LABEL_HEADERS]
+        # A class can be called "target" too, and then the word comes again.
+        start = headers[0] + 1 if headers and labels.count(labels[headers[0]]) == 1 else 0
+        return cls(source.name, in_order=labels[start:])
+
+    def of(self, names: list[str], chosen: list[int], sorted_by_name: bool) -> Labelled:
+        if self.table:
+            own = [names[i] for i in chosen]
+            return Labelled(self.table.labels(own), self.table.groups(own))
+        remedy = "Give a table of name,label; `fvcli info` shows the names."
+        if sorted_by_name:
+            raise FvError("it has no names, and fvcli sorted these items, so its order means nothing", remedy)
+        if len(self.in_order) != len(names):
+            raise FvError(f"it has {len(self.in_order)} labels for {len(names)} items", remedy)
+        return Labelled([self.in_order[i] for i in chosen], None)
+
+
 def label_names(
-    files: Files, options: LabelOptions, names: list[str], chosen: list[int], sorted_by_name: bool
+    files: Files,
+    options: LabelOptions,
+    names: list[str],
+    chosen: list[int],
+    sorted_by_name: bool,
+    file: Labels | None = None,
 ) -> Labelled:
-    """What `options` say of the `chosen` among all the `names`."""
+    """What `options` say of the `chosen` among all the `names`. `file` saves reading theirs again."""
     if options.labels and options.folder_labels:
         raise UsageError("--labels and --folder-labels both give the labels", "Leave one out.")
     if options.labels:
-        labels = Labels.read(files, options.labels, names, options)
-        return Labelled(labels.of(names, chosen, sorted_by_name), labels.groups(names, chosen))
+        file = file or Labels.read(files, options, names)
+        with located(file.name):
+            labelled = file.of(names, chosen, sorted_by_name)
+            require_distinct(labelled.labels or [], options)
+        return labelled
     if options.label_column or options.name_column or options.groups:
         cause = "--label-column, --name-column and --groups name columns of a label table"
         raise UsageError(cause, "Give it with --labels FILE.")
-    if options.folder_labels:
-        return Labelled(_folders([names[i] for i in chosen], options.exact_labels), None)
-    return Labelled(None, None)
-
-
-def _folders(names: list[str], exact: bool) -> list[str]:
-    """The folder that each name lies directly in: train/cat/1.jpg is a cat."""
-    if loose := [repr(name) for name in names if "/" not in name]:
+    if not options.folder_labels:
+        return Labelled(None, None)
+    if loose := [repr(names[i]) for i in chosen if "/" not in names[i]]:
         raise FvError(f"{listing(loose)}: in no folder", "Give the folder above the classes' folders.")
-    labels = [text.label(name.split("/")[-2]) for name in names]
-    if not exact:
-        text.require_distinct(labels)
-    return labels
+    folders = [text.label(names[i].split("/")[-2]) for i in chosen]  # train/cat/1.jpg is a cat
+    require_distinct(folders, options)
+    return Labelled(folders, None)
+
+
+def _array_of_labels(container: Container, inside: str) -> list[str]:
+    contents = container.contents(inside)
+    contents = [stored for stored in contents if stored.key == "labels"] or contents
+    if len(contents) != 1 or contents[0].size not in contents[0].shape:
+        cause = f"it is not one list of labels; it holds {listing(contents or container.contents())}"
+        raise FvError(cause, "Name an array with one label for each item: FILE::PATH.")
+    labels = read_texts(container, contents[0].key) or []
+    if missing := [str(place) for place, label in enumerate(labels) if label in ("", "nan")]:
+        raise FvError(f"it has no label at {listing(missing)}", "Fill them in.")
+    return list(map(text.label, labels))
+
+
+def require_distinct(labels: Iterable[str], options: LabelOptions) -> None:
+    """Cat and cat are more likely a slip than two classes. Single letters may well be classes."""
+    seen: dict[str, str] = {}
+    for label in () if options.exact_labels else dict.fromkeys(labels):
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label and max(len(first), len(label)) > 1:
+            cause = f"the labels {first!r} and {label!r} differ only in case, width or a full stop"
+            raise FvError(cause, "Spell them alike, or add --exact-labels if they are two classes.")
 
 
 def sort_labels(labels: Iterable[str]) -> list[str]:
@@ -65,56 +135,3 @@ def sort_labels(labels: Iterable[str]) -> list[str]:
     if all(map(is_number, unique)):
         return sorted(unique, key=lambda label: (float(label), label))
     return sorted(unique, key=natural)
-
-
-@dataclass(frozen=True)
-class Labels:
-    """A label file: a table, or else labels in the order of the items."""
-
-    file: str
-    table: LabelTable | None
-    in_order: list[str]
-    exact: bool
-
-    @classmethod
-    def read(cls, files: Files, path: str, names: list[str], options: LabelOptions | None = None) -> Labels:
-        options = options or LabelOptions()
-        source = files.find(path)
-        known = Names(names)
-        asked = Asked(name=options.name_column, label=options.label_column, group=options.groups)
-        with reading(source.name):
-            separator = text.separator(source)
-            rows = [
-                text.Row(line, list(map(text.composed, cells)))
-                for line, cells in text.rows(source, separator)
-            ]
-            wide = [row for row in rows if len(row.cells) > 1]
-            # Under spaces, `living room` is one label, unless one of its words names an item.
-            named = any(known.named_by(cell) for row in wide for cell in row.cells)
-            if named or (wide and separator != " ") or (rows and asked != Asked()):
-                return cls(source.name, LabelTable(rows, known, asked), [], options.exact_labels)
-            lines = [text.label(" ".join(row.cells)) for row in rows]
-        headers = [at for at, line in enumerate(lines[:5]) if line.casefold() in LABEL_HEADERS]
-        # A class can be called "target" too, and then the word comes again.
-        start = headers[0] + 1 if headers and lines.count(lines[headers[0]]) == 1 else 0
-        return cls(source.name, None, lines[start:], options.exact_labels)
-
-    def of(self, names: list[str], chosen: list[int], sorted_by_name: bool) -> list[str]:
-        """The labels of the `chosen` among all the `names`."""
-        remedy = "Give a table of name,label; `fvcli info` shows the names."
-        with located(self.file):
-            if self.table:
-                labels = self.table.labels([names[i] for i in chosen])
-            elif sorted_by_name:
-                cause = "it has no names, and fvcli sorted these items, so its order means nothing"
-                raise FvError(cause, remedy)
-            elif len(self.in_order) != len(names):
-                raise FvError(f"it has {len(self.in_order)} labels for {len(names)} items", remedy)
-            else:
-                labels = [self.in_order[i] for i in chosen]
-            if not self.exact:
-                text.require_distinct(labels)
-        return labels
-
-    def groups(self, names: list[str], chosen: list[int]) -> list[str] | None:
-        return self.table.groups([names[i] for i in chosen]) if self.table else None

@@ -24,8 +24,8 @@ def read_answers(files: Files, path: str, queries: list[str], candidates: list[s
     answers: dict[str, set[int]] = {text.composed(name): set() for name in queries}
     unmatched = []
     with reading(source.name):
-        for line, cells in text.rows(source, text.separator(source)):
-            cells = list(map(text.composed, cells))
+        _, rows = text.all_rows(source)
+        for line, cells in rows:
             asking = known_queries.named_by(cells[0])
             if asking and len(cells) != 2:
                 remedy = "Put one pair on each line, and quote a name that holds a space."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import TYPE_CHECKING
 
 import click
@@ -11,6 +12,22 @@ from fvcli.errors import UsageError
 
 if TYPE_CHECKING:
     from fvcli.inputs.opening import InputOptions
+
+
+def _grid(text: str) -> tuple[int, int]:
+    sides = re.fullmatch(r"([1-9]\d{0,8})x([1-9]\d{0,8})", text.strip().lower())
+    if not sides:
+        raise click.BadParameter(f"{text!r} is not a height and a width, such as 14x14")
+    return int(sides[1]), int(sides[2])
+
+
+def _names(text: str) -> str:
+    if text.lower() in ("stem", "path"):
+        return text.lower()
+    if not text.startswith("@"):
+        raise click.BadParameter(f"{text!r} is not stem, path or @LIST")
+    return text
+
 
 INPUT = Group(
     "Input",
@@ -28,7 +45,13 @@ INPUT = Group(
             metavar="GLOB|@LIST",
             multiple=True,
         ),
-        option("--names", "Name items by file stem, or by whole path.", type=choice("stem", "path")),
+        option("--grid", "The grid that each item's rows fill, such as 14x14.", metavar="HxW", type=_grid),
+        option(
+            "--names",
+            "Name items by file stem, by whole path, or from a list.",
+            metavar="stem|path|@LIST",
+            type=_names,
+        ),
         option("--labels", "A name,label table, or one label a line.", metavar="FILE", type=FILE),
         flag("--folder-labels", "Label each item by the folder that it lies in."),
         option("--label-column", "The labels' column, in --labels or else in the input.", metavar="C"),
@@ -36,7 +59,10 @@ INPUT = Group(
         option("--groups", "The column of groups.  [default: patient_id or case_id]", metavar="COLUMN"),
         flag("--exact-labels", "Take labels that differ only in case as two classes."),
         option("--weights", "Row weights: a dataset, a table's column or a file.", metavar="NAME|FILE"),
-        option("--columns", "A table's columns, by name or from 0.", metavar="A,B"),
+        option("--columns", "The columns to read, by name or from 0.", metavar="A,B,4-9"),
+        option(
+            "--header", "The line of a table's header, or 0 for none.", metavar="LINE", type=click.IntRange(0)
+        ),
         option("--on-error", "Stop at a bad item, or record it and go on.", type=choice("stop", "skip")),
     ],
     "reading",
