@@ -53,7 +53,7 @@ def gpu():
     import torch
 
     if not torch.cuda.is_available():
-        os.environ["TRITON_INTERPRET"] = "1"
+        os.environ["FVCLI_TORCH_DEVICE"] = "cpu"
 
 
 @pytest.fixture(params=["numpy", "native", pytest.param("cuda", marks=pytest.mark.cuda)])

@@ -1,23 +1,49 @@
+"""The C kernel. Rows are (N, D) in float32, float64, float16 or uint8, and weights (N,) in float64.
+
+Weights count relative to their mean, within each span. Likelihoods are base-2 logarithms, less the layout's
+`reference`. A row that is not finite makes a likelihood, or an error, that is not finite.
+"""
+
 import numpy as np
 
-def instruction_sets() -> list[str]: ...
-def improve(instruction_set: int, score: np.ndarray, out: np.ndarray, /) -> None: ...
+from fvcli.backends.layout import Layout
+from fvcli.backends.scorer import Improvement
+
+def instruction_sets() -> list[str]:
+    """Those that this processor runs, fastest first."""
+
 def accumulate(
-    instruction_set: int,
-    components: int,
-    dims: int,
-    balance: float,
-    cut: float,
-    coefficients: np.ndarray,
-    screen: np.ndarray,
-    peaks: np.ndarray,
-    gaussians: np.ndarray,
-    factors: np.ndarray,
-    row_type: str,
-    rows: np.ndarray,
-    weights: np.ndarray,
+    layout: Layout,
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    *,
+    tolerance: float,
     mass: np.ndarray,
     sums: np.ndarray,
-    score: np.ndarray,
-    /,
-) -> float: ...
+) -> float:
+    """Fills `mass` (K,) and `sums` (K, 2, D), in float64, and returns the rows' likelihood."""
+
+def encode(
+    layout: Layout,
+    values: np.ndarray,
+    weights: np.ndarray | None,
+    edges: np.ndarray,
+    improvement: Improvement,
+    *,
+    tolerance: float,
+    rounded: bool,
+    improved: bool,
+    vectors: np.ndarray,
+    errors: np.ndarray,
+) -> None:
+    """Fills `vectors` and `errors`, in float32, for the spans between int64 `edges`: see kernel_finish.h."""
+
+def assign(
+    layout: Layout,
+    values: np.ndarray,
+    *,
+    components: np.ndarray,
+    posteriors: np.ndarray,
+    likelihoods: np.ndarray,
+) -> None:
+    """Fills the three (N,) arrays, of int64, float64 and float64."""

@@ -1,170 +1,170 @@
-"""The cuda backend: PyTorch moves the rows, and the Triton kernels do the work."""
+"""The cuda backend: batched PyTorch products. FVCLI_TORCH_DEVICE=cpu runs the same code with no card."""
 
 from __future__ import annotations
 
 import os
-import threading
-from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import islice
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from fvcli.backends import Backend, triton_kernels
-from fvcli.backends.expansion import Expansion
-from fvcli.backends.scorer import Scorer, in_float32_range, trustworthy
-from fvcli.core.gaussian import Diagonal
+from fvcli.backends.base import Backend
+from fvcli.backends.products import Array, Arrays
+from fvcli.backends.scorer import Assignment, Scorer
+from fvcli.core.gaussian import Diagonal, Full
 from fvcli.core.mixture import Mixture
-from fvcli.core.moments import Moments, Rows
+from fvcli.core.moments import Moments, Rows, total
+from fvcli.core.poisson import Poisson
 from fvcli.errors import FvError
 
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"  # Triton's own switch, for testing with no GPU
-DEVICE = "cpu" if INTERPRETED else "cuda"
-SEGMENT_ROWS = 2048  # of one program in the second pass
-LAUNCH_PIECES = 256
-_launching = threading.Lock()  # launches only queue work, and the interpreter is not thread-safe
-# Three TF32 products make up float32's digits; one alone would miss the accuracy bound.
-TILES: dict[Any, dict[str, Any]] = {
-    torch.float32: {"ROWS": 64, "COMPONENTS": 64, "COLUMNS": 32, "PRECISION": "tf32x3"},
-    torch.float64: {"ROWS": 32, "COMPONENTS": 32, "COLUMNS": 32, "PRECISION": "ieee"},
-}
-if INTERPRETED:  # it pays for each tile, not for each value
-    TILES = {dtype: tiles | {"ROWS": 512} for dtype, tiles in TILES.items()}
+# From rows (N, D) to each one's log-density under each component (N, K), in float64.
+LogDensities = Callable[[torch.Tensor], torch.Tensor]
 
 
-def upload(array: Any) -> torch.Tensor:
-    if isinstance(array, torch.Tensor):
-        return array
-    kept = array.dtype.char in "Befd"
-    tensor = torch.from_numpy(np.require(array, array.dtype if kept else np.float64, ["C", "W"]))
-    return tensor if INTERPRETED else tensor.pin_memory().to(DEVICE, non_blocking=True)
+class Tensors(Arrays):
+    library = torch
+
+    def __init__(self, device: str) -> None:
+        self.device = torch.device(device)
+        self.on_card = self.device.type == "cuda"
+        # A card needs long products to fill it, and has the memory. The host's is counted as NumPy's.
+        self.held_values = 1 << 24 if self.on_card else Arrays.held_values
+
+    def put(self, array: Array) -> Array:
+        if isinstance(array, torch.Tensor):
+            return array
+        # PyTorch lacks arithmetic on most of NumPy's integers.
+        dtype = array.dtype if array.dtype.char in "Befd" else np.float64
+        return torch.from_numpy(np.require(array, dtype, ["C", "W", "A"])).to(self.device)
+
+    def put_indices(self, indices: np.ndarray) -> Array:
+        return torch.from_numpy(indices).to(self.device)
+
+    def get(self, array: Array) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return torch.empty(shape, dtype=dtype, device=self.device)
 
 
-def require_gpu() -> None:
-    if not (INTERPRETED or torch.cuda.is_available()):
-        raise FvError(
-            "--backend cuda found no GPU", "Check the driver and CUDA_VISIBLE_DEVICES, or leave it out."
-        )
+def pin_precision() -> None:
+    """Keep float32 products from TF32 and bfloat16, whose 10 and 7 bits are far too few."""
+    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
+    os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)
+    torch.set_float32_matmul_precision("highest")
 
 
+@dataclass(frozen=True)
 class CudaBackend(Backend):
+    device: str = "cuda"
     name = "cuda"
+    runs_on_workers = False
+
+    @classmethod
+    def found(cls, double: bool) -> CudaBackend:
+        backend = cls(double, os.environ.get("FVCLI_TORCH_DEVICE") or "cuda")
+        pin_precision()
+        if backend.arrays.on_card and not torch.cuda.is_available():
+            remedy = "Check the driver and CUDA_VISIBLE_DEVICES, or leave it out."
+            raise FvError("--backend cuda found no GPU", remedy)
+        return backend
+
+    @property
+    def arrays(self) -> Tensors:
+        return Tensors(self.device)
 
     def scorer(self, mixture: Mixture, temperature: float = 1.0) -> Scorer:
-        if temperature != 1:
-            return super().scorer(mixture, temperature)
-        if not isinstance(mixture, Diagonal):
-            raise FvError(f"--backend cuda does not compute {mixture.name} models", "Leave the option out.")
-        return CudaScorer(mixture, float32=not self.double and in_float32_range(mixture), precise=self.double)
+        pin_precision()  # again, in case the calling program has changed it
+        if isinstance(mixture, Diagonal):
+            return self.diagonal_scorer(mixture, temperature)
+        return DirectScorer(mixture, temperature, self.arrays)
 
     def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-        first = upload(left)
-        out[:] = (first @ (first if right is left else upload(right)).T).cpu().numpy()
+        arrays = self.arrays
+        first = arrays.put(left)
+        second = first if right is left else arrays.put(right)
+        out[:] = arrays.get(first @ second.T)
 
     def details(self) -> dict[str, str]:
-        return {"device": "Triton's interpreter" if INTERPRETED else torch.cuda.get_device_name()}
+        return {"device": torch.cuda.get_device_name(self.device) if self.arrays.on_card else self.device}
 
     def cache_room(self, memory: int) -> int:
-        return memory if INTERPRETED else torch.cuda.mem_get_info()[0] // 2
+        return torch.cuda.mem_get_info(self.device)[0] // 2 if self.arrays.on_card else memory
 
     def keep(self, rows: Rows) -> Rows:
-        return Rows(upload(rows.values), rows.weights)
+        return Rows(self.arrays.put(rows.values), rows.weights)
 
 
-class CudaScorer(Scorer):
-    mixture: Diagonal
+class DirectScorer(Scorer):
+    """Full covariances and Poisson counts, by their own formulas in float64, all components at once."""
 
-    def __init__(self, mixture: Diagonal, *, float32: bool, precise: bool = False) -> None:
-        super().__init__(mixture)
-        self.expansion = expansion = Expansion.of(mixture, float32=float32, precise=precise)
-        self._tiers = [upload(tier) for tier in (expansion.single, expansion.double) if len(tier)]
-        self._centre, self._scale = upload(expansion.centre), upload(expansion.scale)
-        self._means, self._deviations = upload(mixture.means), upload(mixture.deviations)
+    def __init__(self, mixture: Mixture, temperature: float, arrays: Tensors) -> None:
+        super().__init__(mixture, temperature)
+        self._arrays = arrays
+        self._log_densities = LOG_DENSITIES[mixture.name](mixture, arrays)
+        self._log_weights = arrays.put(np.log(mixture.weights))
+        # A tile holds every row's offset from every mean.
+        self._tile_rows = max(arrays.held_values // mixture.means.size, 16)
 
-    @cached_property
-    def _in_float64(self) -> CudaScorer:
-        return CudaScorer(self.mixture, float32=False)
+    def batch_moments(self, rows: Rows) -> Moments:
+        values = self._arrays.put(rows.values)
+        weights = self._arrays.put(np.ones(len(values)) if rows.weights is None else rows.weights)
+        tiles = zip(values.split(self._tile_rows), weights.split(self._tile_rows), strict=True)
+        return total(self._tile_moments(own.double(), own_weights) for own, own_weights in tiles)
 
-    def moments(self, batches: Iterable[Rows]) -> Moments:
-        pieces = [Rows(upload(rows.values), rows.weights) for rows in batches]
-        (moments,) = self._launch(pieces, together=True)
-        if len(self.expansion.single) and not trustworthy(moments, self.mixture):
-            return self._in_float64.moments(pieces)
-        return moments
+    def _tile_moments(self, values: torch.Tensor, weights: torch.Tensor) -> Moments:
+        """By two passes, like `Moments.of`."""
+        posteriors, likelihoods = self._posteriors(values)
+        g = (posteriors * weights[:, None]).T  # (K, N)
+        mass = g.sum(dim=1)
+        # Measuring from one of the rows makes a constant column's scatter exactly zero.
+        origins = values[g.argmax(dim=1)]
+        offsets = values - origins[:, None]  # (K, N, D)
+        shifts = (g[:, None] @ offsets)[:, 0] / torch.where(mass > 0, mass, 1)[:, None]
+        offsets -= shifts[:, None]
+        offsets *= g.sqrt()[:, :, None]
+        scatter = offsets.mT @ offsets if self.mixture.full else (offsets * offsets).sum(dim=1)
+        get = self._arrays.get
+        moments = Moments(get(mass), get(origins + shifts), get(scatter))
+        return self.mixture.signed(moments, len(values), float(weights @ likelihoods))
 
-    def scores(self, pieces: Iterable[Rows]) -> Iterator[np.ndarray]:
-        waiting = (Rows(upload(rows.values), rows.weights) for rows in pieces)
-        while group := list(islice(waiting, LAUNCH_PIECES)):
-            for rows, moments in zip(group, self._launch(group, together=False), strict=True):
-                overflowed = not np.isfinite(moments.log_likelihood + moments.scatter.sum())
-                yield self.mixture.score(self._in_float64.moments([rows]) if overflowed else moments)
+    def assign(self, values: np.ndarray) -> Assignment:
+        found = []
+        for tile in self._arrays.put(values).split(self._tile_rows):
+            posteriors, likelihoods = self._posteriors(tile.double())
+            found.append((posteriors.argmax(dim=1), posteriors.amax(dim=1), likelihoods))
+        return Assignment(*(self._arrays.get(torch.cat(column)) for column in zip(*found, strict=True)))
 
-    @np.errstate(all="ignore")
-    def _launch(self, pieces: list[Rows], together: bool) -> list[Moments]:
-        """The moments of each piece, or of all of them together."""
-        values = torch.cat([rows.values.double() for rows in pieces])  # type: ignore[attr-defined]
-        counts = [len(values)] if together else [len(rows.values) for rows in pieces]
-        ends = np.cumsum(counts)
-        segments = [
-            np.arange(end - count, end, SEGMENT_ROWS) for end, count in zip(ends, counts, strict=True)
-        ]
-        edges = torch.as_tensor(np.concatenate([*segments, ends[-1:]]), device=DEVICE)
-        weights, heaviest = torch.ones_like(values[:, 0]), 1.0
-        if pieces[0].weights is not None:
-            weights = torch.cat([upload(rows.weights) for rows in pieces])
-            heaviest = float(weights.max()) or 1.0  # scaled by it, they are within float32's range
-            weights = weights / heaviest
-
-        def by_piece(array: torch.Tensor, lengths: list[int]) -> np.ndarray:
-            runs = torch.as_tensor(lengths, device=DEVICE)
-            return torch.segment_reduce(array, "sum", lengths=runs).cpu().numpy() * heaviest
-
-        centred = (values - self._centre) * self._scale
-        terms = [centred.to(tier.dtype) for tier in self._tiers]
-        direct = [self._direct_scores(k, values) for k in self.expansion.direct]
-        totals = torch.logsumexp(torch.stack([*map(_log_totals, terms, self._tiers), *direct]), dim=0)
-        sums = np.zeros((len(counts), 0, 2 * self.mixture.dims + 1))
-        for own_terms, tier in zip(terms, self._tiers, strict=True):
-            by_segment = _accumulate(own_terms, tier, totals, weights, edges)
-            sums = np.hstack([sums, by_piece(by_segment, list(map(len, segments)))])
-        direct_sums = np.zeros((len(counts), len(direct), sums.shape[2]))
-        for i, (k, scores) in enumerate(zip(self.expansion.direct, direct, strict=True)):
-            offsets, g = values - self._means[k], (torch.exp(scores - totals) * weights)[:, None]
-            direct_sums[:, i] = by_piece(torch.cat([g * offsets, g * offsets * offsets, g], dim=1), counts)
-        results = []
-        for own, own_direct, count, likelihood in zip(
-            sums, direct_sums, counts, by_piece(totals * weights, counts), strict=True
-        ):
-            first, second = np.split(own_direct[:, :-1], 2, axis=1)
-            exact = Moments.about(self.mixture.means[self.expansion.direct], own_direct[:, -1], first, second)
-            results.append(self.mixture.signed(self.expansion.moments(own, exact), count, likelihood))
-        return results
-
-    def _direct_scores(self, k: int, values: torch.Tensor) -> torch.Tensor:
-        z = (values - self._means[k]) / self._deviations[k]
-        return float(self.mixture.log_peaks[k] + np.log(self.mixture.weights[k])) - 0.5 * (z * z).sum(dim=1)
+    def _posteriors(self, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        scores = self._log_densities(values) / self.temperature + self._log_weights
+        return scores.softmax(dim=1), scores.logsumexp(dim=1)
 
 
-def _log_totals(terms: torch.Tensor, tier: torch.Tensor) -> torch.Tensor:
-    (count, dims), tiles = terms.shape, TILES[tier.dtype]
-    totals = torch.empty(count, dtype=torch.float64, device=DEVICE)
-    with _launching:
-        triton_kernels.log_totals[(-(-count // tiles["ROWS"]),)](
-            terms, tier, totals, count, len(tier), dims, **tiles
-        )
-    return totals
+def _full_log_densities(mixture: Full, arrays: Tensors) -> LogDensities:
+    means = arrays.put(mixture.means)
+    inverses = arrays.put(mixture.inverse_cholesky)
+    peaks = arrays.put(mixture.log_peaks)
+
+    def log_densities(values: torch.Tensor) -> torch.Tensor:
+        z = (values - means[:, None]) @ inverses.mT  # (K, N, D)
+        return peaks - (z * z).sum(dim=2).T / 2
+
+    return log_densities
 
 
-def _accumulate(
-    terms: torch.Tensor, tier: torch.Tensor, totals: torch.Tensor, weights: torch.Tensor, edges: torch.Tensor
-) -> torch.Tensor:
-    dims, tiles = terms.shape[1], TILES[tier.dtype]
-    sums = torch.empty((len(edges) - 1, *tier.shape), dtype=torch.float64, device=DEVICE)
-    grid = len(sums), -(-len(tier) // tiles["COMPONENTS"]), -(-dims // tiles["COLUMNS"])
-    with _launching:
-        triton_kernels.accumulate[grid](
-            terms, tier, totals, weights.to(tier.dtype), edges, sums, len(tier), dims, **tiles
-        )
-    return sums
+def _poisson_log_densities(mixture: Poisson, arrays: Tensors) -> LogDensities:
+    log_rates = arrays.put(mixture.log_rates)
+    total_rates = arrays.put(mixture.means.sum(axis=1))
+
+    def log_densities(values: torch.Tensor) -> torch.Tensor:
+        return values @ log_rates.T - total_rates - torch.lgamma(values + 1).sum(dim=1, keepdim=True)
+
+    return log_densities
+
+
+LOG_DENSITIES: dict[str, Callable[[Any, Tensors], LogDensities]] = {
+    Full.name: _full_log_densities,
+    Poisson.name: _poisson_log_densities,
+}

@@ -1,217 +1,308 @@
-/* Scores, softmax and sparse accumulation for a diagonal Gaussian mixture, in one pass.
- *
- * A row matters to a dozen components out of hundreds. So each tile of rows is first screened in
- * 16-bit integers, which bounds every score from both sides at half the cost of float32. Only the
- * pairs of a row and a component that the bounds cannot rule out are scored exactly and summed.
- *
- * This file is the Python module. The arithmetic is in kernel_loops.h, which is compiled once for
- * each instruction set; native.py lays out the model and names the set to use.
- */
+/* The Python module around the kernel. kernel.h is the map of the rest, and _kernel.pyi gives the calls.
+ * Every array's size is checked here, so the loops can trust them. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <float.h>
-#include <math.h>
-#include <stdint.h>
-#include <string.h>
-
-enum {
-    PANEL = 16,  /* components and dimensions are padded to this: the widest vector */
-    TILE = 256,  /* rows summed in float32 before the sums move to float64 */
-    UNIT = 32000 /* the length of a vector in 16 bits: no entry and no dot product can overflow */
-};
-
-/* A posterior is left out when it is surely under 2^cut * sqrt(its component's mean posterior so far),
- * or under 2^LOWEST_CUT. The signed square root magnifies errors most in the components that an item
- * barely touches, and this cut is lowest there. */
-static const float LOWEST_CUT = -30;
-
-typedef struct {
-    size_t components, dims, padded_components, padded_dims;
-    /* The screen: score = base + length * (terms . coefficients), where a row's terms are (u * balance,
-     * u^2) for u = (x - centre) * scale, and each component's coefficients have the length UNIT. */
-    const int32_t *coefficients; /* (padded_components / PANEL, dims, PANEL) pairs of int16 */
-    const float *screen;         /* base, length (padded_components each); centre, scale (padded_dims) */
-    float balance, cut;
-    /* Exactly: score = peak - sum of precision * (x - anchor)^2. Scores are base-2 logarithms. */
-    const float *peaks;     /* (components) */
-    const float *gaussians; /* (components, 2, padded_dims): anchor, precision */
-
-    size_t count;
-    int type;             /* NumPy's letter for the rows: f, e or B */
-    const void *rows;     /* (count, dims) */
-    const float *weights; /* (count) with mean 1, or NULL */
-
-    double *mass; /* (padded_components): sum of g */
-    double *sums; /* (components, 2, padded_dims): of g (x - anchor) and g (x - anchor)^2 */
-    double log2_likelihood;
-
-    size_t stride;      /* of a row in the tile */
-    float *tile;        /* (TILE, stride) */
-    uint32_t *terms;    /* (8, stride) pairs of int16, for the rows being screened */
-    float *cuts;        /* (padded_components) */
-    uint32_t *kept;     /* (TILE / 32, padded_components): a bit for each pair that passed the screen */
-    uint32_t *ends;     /* (padded_components): where each component's pairs end in the two lists below */
-    uint32_t *pair_rows;
-    float *pair_scores; /* while screening, (8, padded_components) upper bounds */
-} Job;
-
-typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
-
-/* ADD_DOTS multiplies pairs of int16, and adds each pair's two products to a sum. */
 #ifdef __x86_64__
-#include <immintrin.h>
-#define LANES 16
-#define NAMED(name) name##_avx512vnni
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,bmi,popcnt")))
-#define ADD_DOTS(sum, a, b) _mm512_dpwssd_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b))
-#include "kernel_loops.h"
-#define LANES 16
-#define NAMED(name) name##_avx512
-#define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,bmi,popcnt")))
-#define ADD_DOTS(sum, a, b) (sum + (Ints)_mm512_madd_epi16((__m512i)(a), (__m512i)(b)))
-#include "kernel_loops.h"
-#define LANES 8
-#define NAMED(name) name##_avx2
-#define TARGET __attribute__((target("avx2,fma,bmi,popcnt")))
-#define ADD_DOTS(sum, a, b) (sum + (Ints)_mm256_madd_epi16((__m256i)(a), (__m256i)(b)))
-#include "kernel_loops.h"
-#define BASELINE "sse2"
-#define ADD_DOTS(sum, a, b) (sum + (Ints)_mm_madd_epi16((__m128i)(a), (__m128i)(b)))
-#elif defined(__aarch64__)
-#include <arm_neon.h>
-#define BASELINE "neon"
-#define ADD_DOTS(sum, a, b)                                                                       \
-    (sum + (Ints)vpaddq_s32(vmull_s16(vget_low_s16((int16x8_t)(a)), vget_low_s16((int16x8_t)(b))), \
-                            vmull_high_s16((int16x8_t)(a), (int16x8_t)(b))))
-#else
-#error "the kernel is for x86-64 and AArch64; elsewhere the numpy backend does the work"
+#include <xmmintrin.h>
 #endif
-#define LANES 4
-#define NAMED(name) name##_baseline
-#define TARGET
-#include "kernel_loops.h"
 
+#include "kernel.h"
+
+enum { MOST_ARRAYS = 24 };
+
+/* One call from Python: the arrays that it borrowed, and what they hold. */
 typedef struct {
-    const char *name;
-    void (*accumulate)(Job *);
-    int (*fisher)(const Job *, const double *, float *);
-    void (*improve)(const float *, size_t, float *);
-} InstructionSet;
+    Py_buffer arrays[MOST_ARRAYS];
+    int array_count;
+    const InstructionSet *set;
+    Model model;
+    Rows rows;
+    size_t row_bytes;
+    Work work;
+    void *memory;
+    PyThreadState *thread;
+    unsigned float_mode;
+} Call;
 
-static InstructionSet usable[4]; /* on this processor, fastest first */
-static int usable_count;
+static const InstructionSet *usable[4]; /* on this processor, fastest first */
+static size_t usable_count;
 
 static void find_instruction_sets(void) {
-#define OFFER(title, set) \
-    usable[usable_count++] = (InstructionSet){title, accumulate_##set, fisher_##set, improve_##set}
-#define HAS __builtin_cpu_supports
     usable_count = 0;
 #ifdef __x86_64__
-    int avx2 = HAS("avx2") && HAS("fma") && HAS("bmi");
-    int avx512 = avx2 && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
-    if (avx512 && HAS("avx512vnni")) OFFER("avx512vnni", avx512vnni);
-    if (avx512) OFFER("avx512", avx512);
-    if (avx2) OFFER("avx2", avx2);
+#define HAS __builtin_cpu_supports
+    bool has_avx2 = HAS("avx2") && HAS("fma") && HAS("bmi"); /* every such processor has F16C too */
+    bool has_avx512 = has_avx2 && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
+    if (has_avx512 && HAS("avx512vnni")) usable[usable_count++] = &avx512vnni;
+    if (has_avx512) usable[usable_count++] = &avx512;
+    if (has_avx2) usable[usable_count++] = &avx2;
 #endif
-    OFFER(BASELINE, baseline);
+    usable[usable_count++] = &baseline;
+}
+
+/* Reading the arguments. After one of these fails the rest do nothing, so a caller checks only once. */
+
+static void require(bool condition, const char *what) {
+    if (!condition && !PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "%s does not fit the model", what);
+}
+
+static Py_buffer *borrow(Call *call, PyObject *array, int flags) {
+    Py_buffer *view = call->arrays + call->array_count;
+    if (PyErr_Occurred() || PyObject_GetBuffer(array, view, flags | PyBUF_C_CONTIGUOUS) < 0) return NULL;
+    call->array_count++;
+    return view;
+}
+
+static void *sized(Call *call, PyObject *array, int flags, const char *name, size_t bytes) {
+    Py_buffer *view = borrow(call, array, flags);
+    require(view && (size_t)view->len == bytes, name);
+    return view ? view->buf : NULL;
+}
+
+static void *output(Call *call, PyObject *array, const char *name, size_t bytes) {
+    return sized(call, array, PyBUF_WRITABLE, name, bytes);
+}
+
+static const void *array_field(Call *call, PyObject *owner, const char *name, size_t bytes) {
+    PyObject *array = PyErr_Occurred() ? NULL : PyObject_GetAttrString(owner, name);
+    const void *start = sized(call, array, 0, name, bytes);
+    Py_XDECREF(array);
+    return start;
+}
+
+static double number_field(PyObject *owner, const char *name) {
+    PyObject *number = PyErr_Occurred() ? NULL : PyObject_GetAttrString(owner, name);
+    double value = number ? PyFloat_AsDouble(number) : 0;
+    Py_XDECREF(number);
+    return PyErr_Occurred() ? 0 : value;
 }
 
 static size_t padded(size_t size) { return (size + PANEL - 1) / PANEL * PANEL; }
 
-/* Fills job->mass and job->sums. Returns 0 when there is no memory. */
-static int run(const InstructionSet *set, Job *job) {
-    size_t width = job->padded_components;
-    job->stride = job->padded_dims | PANEL; /* an odd number of cache lines spreads rows over the cache */
+static void read_model(Call *call, PyObject *layout) {
+    Model *model = &call->model;
+    size_t choice = number_field(layout, "instruction_set");
+    require(choice < usable_count, "instruction_set");
+    call->set = usable[choice < usable_count ? choice : 0];
+    size_t components = model->components = number_field(layout, "components");
+    size_t dims = model->dims = number_field(layout, "dims");
+    size_t width = model->padded_components = padded(components);
+    size_t padded_dims = model->padded_dims = padded(dims);
+    require(components && dims, "its shape");
+    model->dense = number_field(layout, "dense");
+    model->temperature = number_field(layout, "temperature");
+    model->rounding = number_field(layout, "rounding");
+#define READ(name, count) model->name = array_field(call, layout, #name, sizeof *model->name * (count))
+    READ(origin, padded_dims);
+    READ(peaks, width);
+    READ(root_weights, components);
+    READ(blurs, components);
+    READ(standard, components * 2 * padded_dims);
+    if (model->dense) {
+        READ(panels, width * 2 * dims);
+        return;
+    }
+    READ(gaussians, components * 2 * padded_dims);
+    READ(coefficients, width * dims);
+    READ(bases, width);
+    READ(lengths, width);
+    READ(centre, padded_dims);
+    READ(scale, padded_dims);
+    model->balance = number_field(layout, "balance");
+}
+
+static void read_rows(Call *call, PyObject *values, PyObject *weights) {
+    Py_buffer *view = borrow(call, values, PyBUF_FORMAT);
+    require(view && view->ndim == 2 && (size_t)view->shape[1] == call->model.dims, "the shape of the rows");
+    require(view && strlen(view->format) == 1 && strchr("fdeB", view->format[0]), "the type of the rows");
+    if (PyErr_Occurred()) return;
+    call->rows = (Rows){.count = view->shape[0], .type = view->format[0], .values = view->buf};
+    call->row_bytes = view->itemsize * call->model.dims;
+    if (weights != Py_None)
+        call->rows.weights = sized(call, weights, 0, "weights", sizeof(double) * call->rows.count);
+}
+
+/* Gives the arrays of `work` their places from `memory` on, each on a cache line. Returns where they end. */
+static uintptr_t place_arrays(Work *work, uintptr_t memory) {
+    const Model *model = work->model;
+    size_t width = model->padded_components;
     size_t list = TILE * width + PANEL; /* the lists are written a little past their ends */
-    size_t words = (TILE + 8) * job->stride + (2 + TILE / 32) * width + 2 * list;
-    void *scratch;
-    if (posix_memalign(&scratch, 64, 4 * words)) return 0;
-    job->tile = scratch;
-    job->cuts = job->tile + TILE * job->stride;
-    job->pair_scores = job->cuts + width;
-    job->pair_rows = (uint32_t *)(job->pair_scores + list);
-    job->ends = job->pair_rows + list;
-    job->kept = job->ends + width;
-    job->terms = job->kept + TILE / 32 * width;
-    memset(job->mass, 0, sizeof(double) * width);
-    memset(job->sums, 0, sizeof(double) * job->components * 2 * job->padded_dims);
-#ifdef __x86_64__
-    unsigned saved = _mm_getcsr();
-    _mm_setcsr(saved | 0x8040); /* treat subnormals as zero: each can cost a hundred cycles */
-#endif
-    set->accumulate(job);
-#ifdef __x86_64__
-    _mm_setcsr(saved);
-#endif
-    free(scratch);
-    return 1;
+#define PLACE(name, count) (work->name = (void *)memory, memory += sizeof *work->name * padded(count))
+    PLACE(mass, width);
+    PLACE(sums, model->components * 2 * model->padded_dims);
+    PLACE(unsure, width);
+    PLACE(dropped, width);
+    PLACE(pairs, width);
+    PLACE(row_sum, model->padded_dims);
+    PLACE(cuts, width);
+    PLACE(tile, TILE * work->stride);
+    PLACE(scores, list);
+    if (model->dense) {
+        PLACE(posteriors, TILE * width);
+        PLACE(columns, TILE * 2 * PANEL);
+    } else {
+        PLACE(terms, 8 * work->stride);
+        PLACE(kept, TILE / 32 * width);
+        PLACE(ends, width);
+        PLACE(pair_rows, list);
+        PLACE(pair_unsure, list);
+    }
+    return memory;
 }
 
-static PyObject *accumulate(PyObject *module, PyObject *args) {
-    enum { COEFFICIENTS, SCREEN, PEAKS, GAUSSIANS, FACTORS, ROWS, WEIGHTS, MASS, SUMS, SCORE, BUFFERS };
-    Py_buffer b[BUFFERS];
-    Py_ssize_t components, dims;
-    int choice, type;
-    float balance, cut;
-    (void)module;
-    if (!PyArg_ParseTuple(args, "innffy*y*y*y*y*Cy*y*w*w*w*", &choice, &components, &dims, &balance, &cut,
-                          b + COEFFICIENTS, b + SCREEN, b + PEAKS, b + GAUSSIANS, b + FACTORS, &type,
-                          b + ROWS, b + WEIGHTS, b + MASS, b + SUMS, b + SCORE))
+/* If the arguments were sound and there is memory, releases the GIL and returns true. */
+static bool begin(Call *call) {
+    if (PyErr_Occurred()) return false;
+    Work *work = &call->work;
+    work->model = &call->model;
+    work->stride = call->model.padded_dims | PANEL; /* an odd number of lines spreads rows over the cache */
+    call->memory = malloc(place_arrays(work, 0) + 64);
+    if (!call->memory) {
+        PyErr_NoMemory();
+        return false;
+    }
+    place_arrays(work, ((uintptr_t)call->memory + 63) / 64 * 64);
+    for (size_t k = call->model.components; k < call->model.padded_components; k++) work->cuts[k] = INFINITY;
+    call->thread = PyEval_SaveThread();
+#ifdef __x86_64__
+    call->float_mode = _mm_getcsr();
+    _mm_setcsr(call->float_mode | 0x8040); /* treat subnormals as zero: each can cost a hundred cycles */
+#endif
+    return true;
+}
+
+/* Undoes `begin`, and gives the arrays back. Returns whether the call succeeded. */
+static bool end(Call *call) {
+    if (call->memory) {
+#ifdef __x86_64__
+        _mm_setcsr(call->float_mode);
+#endif
+        free(call->memory);
+        PyEval_RestoreThread(call->thread);
+    }
+    for (int i = 0; i < call->array_count; i++) PyBuffer_Release(call->arrays + i);
+    return !PyErr_Occurred();
+}
+
+static PyObject *accumulate(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+    static char *names[] = {"layout", "values", "weights", "tolerance", "mass", "sums", NULL};
+    PyObject *layout, *values, *weights, *mass_array, *sums_array;
+    float tolerance;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOO$fOO", names, &layout, &values, &weights, &tolerance,
+                                     &mass_array, &sums_array))
         return NULL;
-
-    size_t k = components, d = dims, row_bytes = d * (type == 'f' ? 4 : type == 'e' ? 2 : type == 'B');
-    Job job = {
-        .components = k, .dims = d, .padded_components = padded(k), .padded_dims = padded(d),
-        .coefficients = b[COEFFICIENTS].buf, .screen = b[SCREEN].buf, .balance = balance, .cut = cut,
-        .peaks = b[PEAKS].buf, .gaussians = b[GAUSSIANS].buf,
-        .count = row_bytes ? b[ROWS].len / row_bytes : 0, .type = type, .rows = b[ROWS].buf,
-        .weights = b[WEIGHTS].len ? b[WEIGHTS].buf : NULL, .mass = b[MASS].buf, .sums = b[SUMS].buf,
-    };
-    size_t bytes[BUFFERS] = {
-        [COEFFICIENTS] = 4 * padded(k) * d, [SCREEN] = 8 * (padded(k) + padded(d)),
-        [PEAKS] = 4 * k, [GAUSSIANS] = 8 * k * padded(d), [FACTORS] = 8 * k * (2 * d + 1),
-        [ROWS] = job.count * row_bytes, [WEIGHTS] = job.weights ? 4 * job.count : 0,
-        [MASS] = 8 * padded(k), [SUMS] = 16 * k * padded(d), [SCORE] = b[SCORE].len ? 4 * k * (2 * d + 1) : 0,
-    };
-    int valid = choice >= 0 && choice < usable_count && components > 0 && dims > 0 && row_bytes, done = 0;
-    for (int i = 0; i < BUFFERS; i++) valid = valid && (size_t)b[i].len == bytes[i];
-    if (valid) {
-        Py_BEGIN_ALLOW_THREADS
-        done = run(usable + choice, &job);
-        if (done && b[SCORE].len && !usable[choice].fisher(&job, b[FACTORS].buf, b[SCORE].buf))
-            job.log2_likelihood = NAN;
-        Py_END_ALLOW_THREADS
+    Call call = {0};
+    read_model(&call, layout);
+    read_rows(&call, values, weights);
+    size_t components = call.model.components, dims = call.model.dims;
+    double *mass = output(&call, mass_array, "mass", sizeof(double) * components);
+    double *sums = output(&call, sums_array, "sums", sizeof(double) * components * 2 * dims);
+    if (begin(&call)) {
+        call.set->accumulate(&call.work, call.rows, tolerance);
+        memcpy(mass, call.work.mass, sizeof(double) * components);
+        for (size_t line = 0; line < 2 * components; line++)
+            for (size_t d = 0; d < dims; d++)
+                sums[line * dims + d] = call.work.sums[line * call.model.padded_dims + d];
     }
-    for (int i = 0; i < BUFFERS; i++) PyBuffer_Release(b + i);
-    if (!valid) return PyErr_Format(PyExc_ValueError, "the buffers do not fit the model");
-    return done ? PyFloat_FromDouble(job.log2_likelihood * M_LN2) : PyErr_NoMemory();
+    return end(&call) ? PyFloat_FromDouble(call.work.log2_likelihood) : NULL;
 }
 
-static PyObject *improve(PyObject *module, PyObject *args) {
-    Py_buffer score, out;
-    int choice;
-    (void)module;
-    if (!PyArg_ParseTuple(args, "iy*w*", &choice, &score, &out)) return NULL;
-    int valid = choice >= 0 && choice < usable_count && score.len == out.len;
-    if (valid) {
-        Py_BEGIN_ALLOW_THREADS
-        usable[choice].improve(score.buf, score.len / sizeof(float), out.buf);
-        Py_END_ALLOW_THREADS
+static Rows rows_between(const Call *call, size_t start, size_t stop) {
+    Rows rows = call->rows;
+    rows.count = stop - start;
+    rows.values += start * call->row_bytes;
+    if (rows.weights) rows.weights += start;
+    return rows;
+}
+
+static Finish read_finish(Call *call, PyObject *improvement) {
+    size_t dims = call->model.dims;
+    Finish finish = {0};
+    finish.parts[WEIGHTS] = number_field(improvement, "has_weights");
+    finish.parts[MEANS] = number_field(improvement, "has_means");
+    finish.parts[VARIANCES] = number_field(improvement, "has_variances");
+    finish.varying = array_field(call, improvement, "varying", sizeof(float) * dims);
+    finish.mean_share = finish.parts[MEANS] ? number_field(improvement, "mean_share") : 0;
+    if (finish.mean_share) {
+        finish.mean_centre = array_field(call, improvement, "mean_centre", sizeof(double) * dims);
+        finish.mean_scales = array_field(call, improvement, "mean_scales", sizeof(double) * dims);
     }
-    PyBuffer_Release(&score), PyBuffer_Release(&out);
-    return valid ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the buffers differ in size");
+    return finish;
 }
 
-static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
-    (void)module, (void)unused;
-    const char *formats[] = {"[s]", "[ss]", "[sss]", "[ssss]"};
-    const InstructionSet *u = usable;
-    return Py_BuildValue(formats[usable_count - 1], u[0].name, u[1].name, u[2].name, u[3].name);
+static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+    static char *names[] = {"layout",  "values",   "weights", "edges",  "improvement", "tolerance",
+                            "rounded", "improved", "vectors", "errors", NULL};
+    PyObject *layout, *values, *weights, *edges_array, *improvement, *vectors_array, *errors_array;
+    float tolerance;
+    int rounded, improved;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOO$fppOO", names, &layout, &values, &weights,
+                                     &edges_array, &improvement, &tolerance, &rounded, &improved,
+                                     &vectors_array, &errors_array))
+        return NULL;
+    Call call = {0};
+    read_model(&call, layout);
+    read_rows(&call, values, weights);
+    size_t components = call.model.components, dims = call.model.dims;
+
+    Py_buffer *view = borrow(&call, edges_array, 0);
+    require(view && view->itemsize == sizeof(int64_t) && view->len, "edges");
+    const int64_t *edges = view ? view->buf : NULL;
+    size_t spans = PyErr_Occurred() ? 0 : view->len / sizeof(int64_t) - 1;
+    for (size_t i = 0; i < spans; i++)
+        require(0 <= edges[i] && edges[i] <= edges[i + 1] && (size_t)edges[i + 1] <= call.rows.count, "edges");
+
+    Finish finish = read_finish(&call, improvement);
+    finish.rounded = rounded;
+    finish.improved = improved;
+    call.work.wants_row_sum = finish.mean_share;
+    const bool *parts = finish.parts;
+    size_t length = components * (parts[WEIGHTS] + dims * (parts[MEANS] + parts[VARIANCES]));
+    size_t error_count = improved ? 1 : PARTS * components;
+    float *vectors = output(&call, vectors_array, "vectors", sizeof(float) * spans * length);
+    float *errors = output(&call, errors_array, "errors", sizeof(float) * spans * error_count);
+    if (begin(&call))
+        for (size_t i = 0; i < spans; i++) {
+            call.set->accumulate(&call.work, rows_between(&call, edges[i], edges[i + 1]), tolerance);
+            call.set->finish(&call.work, &finish, vectors + i * length, errors + i * error_count);
+        }
+    return end(&call) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *assign(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+    static char *names[] = {"layout", "values", "components", "posteriors", "likelihoods", NULL};
+    PyObject *layout, *values, *components, *posteriors, *likelihoods;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO$OOO", names, &layout, &values, &components,
+                                     &posteriors, &likelihoods))
+        return NULL;
+    Call call = {0};
+    read_model(&call, layout);
+    read_rows(&call, values, Py_None);
+    Assignment assignment;
+    assignment.components = output(&call, components, "components", sizeof(int64_t) * call.rows.count);
+    assignment.posteriors = output(&call, posteriors, "posteriors", sizeof(double) * call.rows.count);
+    assignment.likelihoods = output(&call, likelihoods, "likelihoods", sizeof(double) * call.rows.count);
+    if (begin(&call)) call.set->assign(&call.work, call.rows, assignment);
+    return end(&call) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    PyObject *names = PyList_New(usable_count);
+    for (size_t i = 0; names && i < usable_count; i++) {
+        PyObject *name = PyUnicode_FromString(usable[i]->name);
+        if (name)
+            PyList_SET_ITEM(names, i, name);
+        else
+            Py_CLEAR(names);
+    }
+    return names;
+}
+
+#define WITH_KEYWORDS(function) {#function, (PyCFunction)(void (*)(void))function, METH_VARARGS | METH_KEYWORDS, NULL}
 static PyMethodDef methods[] = {
-    {"accumulate", accumulate, METH_VARARGS, NULL},
-    {"improve", improve, METH_VARARGS, NULL},
+    WITH_KEYWORDS(accumulate),
+    WITH_KEYWORDS(encode),
+    WITH_KEYWORDS(assign),
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL},
 };

@@ -1,28 +1,37 @@
-"""The native backend: lays a diagonal mixture out for the C kernel, and calls it."""
+"""The native backend: the C kernel, for diagonal and spherical mixtures in float32."""
 
 from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
-from fvcli.backends import Backend, _kernel
-from fvcli.backends.blas import BlasScorer
-from fvcli.backends.scorer import Scorer, in_float32_range, trustworthy
+import fvcli.backends._kernel as _kernel
+from fvcli.backends.base import Backend
+from fvcli.backends.diagonal import (
+    has_variance_by_column,
+    in_float32_range,
+    own_scores,
+    trustworthy,
+)
+from fvcli.backends.layout import PANEL, layout_for, origin_of
+from fvcli.backends.products import ProductScorer
+from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
 from fvcli.core.gaussian import Diagonal
 from fvcli.core.moments import Moments, Rows
+from fvcli.core.options import PARTS
 from fvcli.errors import UsageError
 
-PANEL, UNIT = 16, 32000  # as in kernel.c
-BALANCE = 2.0  # makes a typical row's linear terms as long as its squares, which tightens the screen
-CUT = -14.5  # costs an improved vector about 1e-4
-LOG2_E = float(np.log2(np.e))
-# Rounding a mean to float32 moves the scores by an amount that grows with the length of mean / sd.
-FLOAT32_REACH = 2000
-NOTHING = np.empty(0, np.float32)
+TILE = 256  # as in kernel.h
+# The relative error that the kernel's cuts aim at, in an improved vector. An EM step takes no square root,
+# and its rows' offsets do not cancel, so its moments come out far better than its looser figure.
+VECTOR_TOLERANCE = 1e-4
+MOMENTS_TOLERANCE = 4e-4
+# Rounding a mean to float32 moves a score by 2^-25 times the length of mean / deviation.
+LONGEST_MEAN = 2000
+FARTHEST_BITS = 2**14  # times 2^-24, a thousandth of a bit
 
 
 def instruction_set() -> str:
@@ -35,16 +44,17 @@ def instruction_set() -> str:
 
 
 class NativeBackend(Backend):
-    """The kernel is float32. Work that needs float64 goes through NumPy."""
+    """Other families, and work that needs float64, go through NumPy."""
 
     name = "native"
 
     def diagonal_scorer(self, mixture: Diagonal, temperature: float) -> Scorer:
-        if self.double or temperature != 1 or not in_float32_range(mixture):
+        if self.double or not in_float32_range(mixture):
             return super().diagonal_scorer(mixture, temperature)
-        if np.linalg.norm(mixture.means / mixture.deviations, axis=1).max() > FLOAT32_REACH:
-            return BlasScorer(mixture, float32=False)
-        return NativeScorer(mixture)
+        standard_means = (mixture.means - origin_of(mixture)) / mixture.deviations
+        if np.linalg.norm(standard_means, axis=1).max() > LONGEST_MEAN:
+            return ProductScorer(mixture, temperature, float32=False)
+        return NativeScorer(mixture, temperature)
 
     def details(self) -> dict[str, str]:
         return {"instruction_set": instruction_set()}
@@ -52,104 +62,110 @@ class NativeBackend(Backend):
 
 class NativeScorer(Scorer):
     mixture: Diagonal
+    approximate = True
 
-    def __init__(self, mixture: Diagonal) -> None:
-        super().__init__(mixture)
-        k, dims = mixture.means.shape
-        self._instructions = _kernel.instruction_sets().index(instruction_set())
-        # Scores are kept relative to the highest peak, which keeps the data's units out of the rounding.
-        peaks = mixture.log_peaks + np.log(mixture.weights)
-        self._highest = peaks.max()
-        self._peaks = ((peaks - self._highest) * LOG2_E).astype(np.float32)
-        self._coefficients, self._screen = _screen(mixture, self._peaks)
-        self._gaussians = _aligned((k, 2, _padded(dims)), np.float32)
-        self._gaussians[:, 0, :dims], self._gaussians[:, 1, :dims] = (
-            mixture.means,
-            LOG2_E / 2 / mixture.variances,
-        )
-        self._anchors = self._gaussians[:, 0, :dims].astype(np.float64)
-        parts = [np.sqrt(mixture.weights), self._anchors - mixture.means, 1 / mixture.deviations]
-        self._factors = np.concatenate([part.ravel() for part in parts])
+    def __init__(self, mixture: Diagonal, temperature: float = 1.0) -> None:
+        super().__init__(mixture, temperature)
+        self.fuses = has_variance_by_column(mixture)
+        self.layout = layout_for(mixture, temperature, _kernel.instruction_sets().index(instruction_set()))
 
-    def __reduce__(self) -> tuple[type, tuple[Diagonal]]:
-        """A worker lays the model out again: that is less to send, and keeps the arrays aligned."""
-        return NativeScorer, (self.mixture,)
+    def __reduce__(self) -> tuple[type, tuple[Diagonal, float]]:
+        """A worker lays the model out again: that is less to send, and suits its own processor."""
+        return NativeScorer, (self.mixture, self.temperature)
 
     @cached_property
-    def _in_float64(self) -> Scorer:
-        return BlasScorer(self.mixture, float32=False)
+    def in_float64(self) -> Scorer:
+        return ProductScorer(self.mixture, self.temperature, float32=False)
+
+    @property
+    def task_bytes(self) -> int:
+        tile = 4 * TILE * (3 * (self.mixture.components + PANEL) + self.mixture.dims + 2 * PANEL)
+        return max(tile + self.layout.standard.nbytes, ProductScorer.bytes_for(self.mixture))
 
     def batch_moments(self, rows: Rows) -> Moments:
-        dims, count = self.mixture.dims, len(rows.values)
-        likelihood, mass, sums = self._accumulate(rows, NOTHING)
+        mixture = self.mixture
+        count = len(rows.values)
+        mass = np.empty(mixture.components)
+        sums = np.empty((mixture.components, 2, mixture.dims))
+        bits = _kernel.accumulate(
+            self.layout,
+            _values(rows.values),
+            _weights(rows),
+            tolerance=MOMENTS_TOLERANCE,
+            mass=mass,
+            sums=sums,
+        )
         with np.errstate(all="ignore"):
-            moments = Moments.about(self._anchors, mass, sums[:, 0, :dims], sums[:, 1, :dims])
-            moments = self.mixture.signed(moments, count, likelihood + count * self._highest)
-            if not trustworthy(moments, self.mixture):
-                return self._in_float64.batch_moments(rows)
+            moments = Moments.about(self.layout.anchors, mass, sums[:, 0], sums[:, 1])
+            moments = mixture.signed(moments, count, bits * math.log(2) + count * self.layout.reference)
+            if not trustworthy(moments, mixture):
+                return self.in_float64.batch_moments(rows)
         return moments if rows.weights is None else moments.scaled(rows.total / count)
 
-    def piece_score(self, rows: Rows) -> np.ndarray:
-        score = np.empty(self.mixture.length, np.float32)
-        likelihood, _, _ = self._accumulate(rows, score)
-        if not math.isfinite(likelihood):
-            return self._in_float64.piece_score(rows)
-        return score if rows.weights is None else score * np.float64(rows.total / len(rows.values))
+    def scores(self, piece: Piece) -> Scores:
+        components, dims = self.mixture.means.shape
+        values = np.empty((piece.span_count, components * (1 + 2 * dims)), np.float32)
+        errors = np.empty((piece.span_count, len(PARTS), components), np.float32)
+        every_entry = Improvement(varying=np.ones(dims, np.float32))
+        self._encode(piece, every_entry, values, errors, improved=False)
+        return own_scores(self.mixture, piece, values, errors)
 
-    def improve(self, score: np.ndarray, out: np.ndarray) -> bool:
-        if not score.dtype == out.dtype == np.float32:
-            return False
-        _kernel.improve(self._instructions, score, out)
-        return True
+    def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
+        errors = np.empty(piece.span_count, np.float32)
+        self._encode(piece, improvement, out, errors, improved=True)
+        return errors
 
-    @np.errstate(over="ignore")
-    def _accumulate(self, rows: Rows, score: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """The kernel's sums, with the weights scaled to a mean of 1. Fills `score` unless it is empty.
+    def _encode(
+        self,
+        piece: Piece,
+        improvement: Improvement,
+        vectors: np.ndarray,
+        errors: np.ndarray,
+        *,
+        improved: bool,
+    ) -> None:
+        values = _values(piece.rows.values)
+        _kernel.encode(
+            self.layout,
+            values,
+            _weights(piece.rows),
+            piece.edges,
+            improvement,
+            # What the cuts drop from each piece adds up, while the score may grow only as the root.
+            tolerance=VECTOR_TOLERANCE * math.sqrt(piece.share),
+            rounded=piece.rounded or values.dtype == np.float64,
+            improved=improved,
+            vectors=vectors,
+            errors=errors,
+        )
 
-        The likelihood is not finite if a row or the score is not.
-        """
-        values, weights = rows.values, NOTHING
-        values = np.require(values, values.dtype.char if values.dtype.char in "eB" else "f", ["C", "A"])
-        if rows.weights is not None:
-            weights = (rows.weights / rows.mean_weight).astype(np.float32)
-        k, dims = self._anchors.shape
-        mass, sums = np.empty(_padded(k)), _aligned((k, 2, _padded(dims)), np.float64, np.empty)
-        # With few components a lower cut is nearly free, and an EM step's variances gain from it.
-        cut = CUT if len(score) else min(CUT, math.log2(k) - 23)
-        likelihood = _kernel.accumulate(
-            self._instructions, k, dims, BALANCE, cut,
-            self._coefficients, self._screen, self._peaks, self._gaussians, self._factors,
-            values.dtype.char, values, weights, mass, sums, score,
-        )  # fmt: skip
-        return likelihood, mass[:k], sums
+    def posteriors(self, values: np.ndarray) -> np.ndarray:
+        return self.in_float64.posteriors(values)
 
-
-def _screen(mixture: Diagonal, peaks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `coefficients` and `screen` of kernel.c."""
-    k, dims = mixture.means.shape
-    centre = (mixture.weights @ mixture.means).astype(np.float32)
-    scale = (1 / np.sqrt(mixture.weights @ mixture.variances)).astype(np.float32)
-    means = (mixture.means - centre) * scale
-    precisions = LOG2_E / 2 / (mixture.deviations * scale) ** 2
-    linear = 2 / BALANCE * means * precisions
-    lengths = np.sqrt((linear * linear + precisions * precisions).sum(axis=1, keepdims=True)) / UNIT
-    pairs = np.zeros((_padded(k), dims, 2), np.int16)
-    pairs[:k, :, 0], pairs[:k, :, 1] = np.rint(linear / lengths), np.rint(-precisions / lengths)
-    coefficients = _aligned((_padded(k) // PANEL, dims, PANEL), np.int32)
-    coefficients[:] = pairs.view(np.int32).reshape(-1, PANEL, dims).swapaxes(1, 2)
-    by_component, by_column = np.zeros((2, _padded(k))), np.zeros((2, _padded(dims)))
-    by_component[0, k:] = -np.inf
-    by_component[:, :k] = peaks - (means * means * precisions).sum(axis=1), lengths[:, 0]
-    by_column[:, :dims] = centre, scale
-    return coefficients, np.concatenate([by_component.ravel(), by_column.ravel()], dtype=np.float32)
-
-
-def _padded(size: int) -> int:
-    return size + -size % PANEL
+    def assign(self, values: np.ndarray) -> Assignment:
+        components = np.empty(len(values), np.int64)
+        posteriors = np.empty(len(values))
+        bits = np.empty(len(values))
+        _kernel.assign(
+            self.layout, _values(values), components=components, posteriors=posteriors, likelihoods=bits
+        )
+        assignment = Assignment(components, posteriors, bits * math.log(2) + self.layout.reference)
+        # A row far from every component has scores too large for float32 to tell apart.
+        far = ~(np.abs(bits) * self.layout.rounding < FARTHEST_BITS)
+        if far.any():
+            for found, better in zip(assignment, self.in_float64.assign(values[far]), strict=True):
+                found[far] = better
+        return assignment
 
 
-def _aligned(shape: tuple[int, ...], dtype: type, make: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
-    """An array that starts on a cache line, so that no vector straddles two."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = make(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+def _values(values: np.ndarray) -> np.ndarray:
+    """In a type that the kernel takes, and that holds them."""
+    if values.dtype.char not in "fdeB":
+        values = values.astype(np.promote_types(values.dtype, np.float32))
+    if values.flags.c_contiguous and values.flags.aligned:
+        return values
+    return values.copy(order="C")
+
+
+def _weights(rows: Rows) -> np.ndarray | None:
+    return None if rows.weights is None else np.ascontiguousarray(rows.weights, np.float64)

@@ -1,66 +1,127 @@
-"""What a backend offers: the moments and the scores of rows under one mixture."""
+"""What a backend offers: the moments, the scores and the assignments of rows under one mixture."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.core.gaussian import Diagonal
 from fvcli.core.mixture import Mixture
 from fvcli.core.moments import Moments, Rows, total
-from fvcli.core.vectors import residual_sums
 
-SLICE_VALUES = 1 << 21  # posteriors held at once
+TILE_VALUES = 1 << 19  # posteriors held at once
+
+
+class Piece(NamedTuple):
+    """The rows of S spans, end to end. Each span has at least one row, and gets a score of its own."""
+
+    rows: Rows
+    edges: np.ndarray  # (S + 1,) int64
+    share: float = 1.0  # of its item's rows, for a span that is only part of an item
+    rounded: bool = False  # whether the rows are the result of float32 arithmetic
+
+    @classmethod
+    def of(cls, spans: list[Rows], *, share: float = 1.0, rounded: bool = False) -> Piece:
+        edges = np.cumsum([0, *(len(rows.values) for rows in spans)])
+        return cls(Rows.join(spans), edges, share, rounded)
+
+    @property
+    def span_count(self) -> int:
+        return len(self.edges) - 1
+
+    def spans(self) -> Iterator[Rows]:
+        return (self.rows.take(slice(start, stop)) for start, stop in pairwise(self.edges))
+
+    def mean_weights(self) -> np.ndarray:
+        """(S,): what to divide each span's weights by, to bring them within float32's range."""
+        return np.array([rows.mean_weight for rows in self.spans()])
+
+
+class Scores(NamedTuple):
+    values: np.ndarray  # (S, F): for each span, the sum over its rows of I^(-1/2) U
+    errors: np.ndarray  # (S, 3, K): the likely error of a component's entries in each part
+
+
+class Improvement(NamedTuple):
+    """The recipes that a scorer may finish itself: the signed square root of some parts, at unit length."""
+
+    varying: np.ndarray  # (D,) float32: 0 for a column whose entries are to be 0, or else 1
+    has_weights: bool = True
+    has_means: bool = True
+    has_variances: bool = True
+    # With a share, the item's mean is mixed in as `Recipe.add_mean` does it, from these two (D,) arrays.
+    mean_share: float = 0.0
+    mean_centre: np.ndarray | None = None
+    mean_scales: np.ndarray | None = None
+
+
+class Assignment(NamedTuple):
+    """For each of N rows."""
+
+    components: np.ndarray  # the most likely one, and the first of any that tie
+    posteriors: np.ndarray  # of that component
+    log_likelihoods: np.ndarray  # under the whole mixture
 
 
 class Scorer:
-    """The family's own formulas in float64, for any model. The backends speed up the diagonal case."""
+    """The family's own formulas in float64, for any model. A subclass speeds up what it can."""
+
+    # Whether its scores may have errors that matter. If so it estimates them, and a row that is not finite
+    # makes that estimate NaN. The caller then decides whether to turn to `in_float64`.
+    approximate = False
+    fuses = False  # whether it offers `improved`
 
     def __init__(self, mixture: Mixture, temperature: float = 1.0) -> None:
         self.mixture = mixture
         self.temperature = temperature
 
+    @property
+    def in_float64(self) -> Scorer:
+        """A scorer of the same model that is not approximate."""
+        return self
+
+    @property
+    def task_bytes(self) -> int:
+        """What one call holds at most, beside its rows and its result."""
+        # The posteriors and the float64 moments, each with their temporaries.
+        return 8 * (6 * TILE_VALUES + 8 * self.mixture.length)
+
     def moments(self, batches: Iterable[Rows]) -> Moments:
         """The moments of all the batches together."""
         return total(self.batch_moments(rows) for rows in batches)
 
-    def scores(self, pieces: Iterable[Rows]) -> Iterator[np.ndarray]:
-        """For each piece, the sum over its rows of I^(-1/2) U."""
-        return map(self.piece_score, pieces)
-
     def batch_moments(self, rows: Rows) -> Moments:
-        step = max(SLICE_VALUES // self.mixture.components, 1)
-        starts = range(0, len(rows.values), step)
-        return total(self.mixture.moments(rows.take(slice(at, at + step)), self.temperature) for at in starts)
+        tiles = self._tiles(len(rows.values))
+        return total(self.mixture.moments(rows.take(tile), self.temperature) for tile in tiles)
+
+    def scores(self, piece: Piece) -> Scores:
+        values = np.stack([self.piece_score(rows) for rows in piece.spans()])
+        return Scores(values, errors=np.zeros((len(values), 3, self.mixture.components)))
 
     def piece_score(self, rows: Rows) -> np.ndarray:
+        """(F,): one span's score, for a scorer that keeps the default `scores`."""
         return self.mixture.score(self.batch_moments(rows))
 
-    def improve(self, score: np.ndarray, out: np.ndarray) -> bool:
-        """Write the signed square root of `score` at unit length, if there is a fused way to do it."""
-        return False
+    def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
+        """Write each span's improved vector to `out` (S, length), and return their relative errors (S,)."""
+        raise NotImplementedError
 
+    def posteriors(self, values: np.ndarray) -> np.ndarray:
+        """(N, K) in float64, of rows (N, D). The caller keeps N x K small."""
+        return self.mixture.posteriors(values, self.temperature)[0]
 
-class VladScorer(Scorer):
-    """Puts VLAD's residual sums where the means part of a score goes."""
+    def assign(self, values: np.ndarray) -> Assignment:
+        """Of rows (N, D) that are all finite."""
+        assignment = Assignment(np.empty(len(values), np.int64), np.empty(len(values)), np.empty(len(values)))
+        for tile in self._tiles(len(values)):
+            posteriors, likelihoods = self.mixture.posteriors(values[tile], self.temperature)
+            assignment.components[tile] = posteriors.argmax(axis=1)
+            assignment.posteriors[tile] = posteriors.max(axis=1)
+            assignment.log_likelihoods[tile] = likelihoods
+        return assignment
 
-    def piece_score(self, rows: Rows) -> np.ndarray:
-        score, means = np.zeros(self.mixture.length), self.mixture.means
-        score[len(means) :][: means.size] = residual_sums(means, rows).ravel()
-        return score
-
-
-def in_float32_range(mixture: Diagonal) -> bool:
-    """Whether squares in the data's units stay far from overflow and underflow."""
-    return bool(mixture.deviations.min() > 1e-10 and mixture.deviations.max() < 1e10)
-
-
-def trustworthy(moments: Moments, mixture: Diagonal) -> bool:
-    """Whether float32 gave these moments without overflow, and without cancelling their scatter,
-    which happens when the rows lie close together and far from their component's mean."""
-    scatter = moments.scatter.sum(axis=0)
-    if not np.isfinite(moments.log_likelihood + scatter.sum()):
-        return False
-    moved = moments.mass @ (moments.mean - mixture.means) ** 2
-    return bool((moved <= np.maximum(100 * scatter, 1e-8 * (moments.mass @ mixture.variances))).all())
+    def _tiles(self, count: int) -> Iterator[slice]:
+        step = max(TILE_VALUES // self.mixture.components, 1)
+        return (slice(start, start + step) for start in range(0, count, step))

@@ -31,6 +31,12 @@ class Rows(NamedTuple):
         """What to divide the weights by, to bring them within float32's range."""
         return self.total / len(self.values) or 1.0
 
+    def weighted_sum(self) -> np.ndarray:
+        """(D,), in float64."""
+        if self.weights is None:
+            return self.values.sum(axis=0, dtype=np.float64)
+        return self.weights @ self.values
+
     def take(self, index: np.ndarray | slice) -> Rows:
         return Rows(self.values[index], *(None if a is None else a[index] for a in self[1:]))
 

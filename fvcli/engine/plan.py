@@ -15,8 +15,11 @@ from fvcli.errors import FvError
 from fvcli.inputs.items import Item
 from fvcli.kinds.shards import Shard
 
-PIECE_ROWS, PIECE_VALUES = 8192, 1 << 20  # the most that is read and computed at once
-AIMED_BLOCKS, MOST_BLOCK_PIECES, MOST_BLOCK_ITEMS = 128, 64, 4096
+PIECE_ROWS = 8192  # the most of one item that is read and computed at once
+PIECE_VALUES = 1 << 20  # the most that is read and computed at once
+AIMED_BLOCKS = 128
+MOST_BLOCK_PIECES = 64
+MOST_BLOCK_ITEMS = 4096
 FAR_APART = 256  # rows: a sample thinner than this is read row by row
 
 
@@ -50,19 +53,25 @@ class Span(NamedTuple):
             return Span(self.item, self.start + start, self.start + stop)
         return Span(self.item, 0, stop - start, self.picks[start:stop])
 
+    def parts(self, most_rows: int) -> Iterator[Span]:
+        starts = range(0, self.rows, most_rows)
+        return (self.part(start, min(start + most_rows, self.rows)) for start in starts)
+
     def pieces(self) -> Iterator[Span]:
-        step = piece_rows(self.item.dims)
-        return (self.part(start, min(start + step, self.rows)) for start in range(0, self.rows, step))
+        return self.parts(piece_rows(self.item.dims))
 
     def read(self, counts: bool = False) -> Rows:
+        """With `counts`, a value that is not a whole number from 0 is an error."""
         if self.picks is None:
             return self.item.read(self.start, self.stop, counts)
-        sparse = self.picks[-1] - self.picks[0] > FAR_APART * len(self.picks)
-        window = self.picks // (1 if sparse else piece_rows(self.item.dims))
-        runs = np.split(self.picks, np.flatnonzero(np.diff(window)) + 1)
-        return Rows.join(
-            [self.item.read(int(run[0]), int(run[-1]) + 1, counts).take(run - run[0]) for run in runs]
-        )
+        # The picks within one window of rows take one read, unless most of that read would be wasted.
+        thin = self.picks[-1] - self.picks[0] > FAR_APART * len(self.picks)
+        windows = self.picks // (1 if thin else piece_rows(self.item.dims))
+        picked = []
+        for picks in np.split(self.picks, np.flatnonzero(np.diff(windows)) + 1):
+            first = int(picks[0])
+            picked.append(self.item.read(first, int(picks[-1]) + 1, counts).take(picks - first))
+        return Rows.join(picked)
 
 
 class Block(NamedTuple):
@@ -77,48 +86,54 @@ class Block(NamedTuple):
 
     def read(self, counts: bool = False) -> Iterator[Iterable[Rows]]:
         """The pieces of each span. Short items that lie end to end in one array take one read."""
-        for run in _neighbours(self.spans):
-            rows, edges = None, list(accumulate((span.rows for span in run), initial=0))
-            if len(run) > 1 and edges[-1]:
+        widest = max((span.item.dims for span in self.spans if span.rows), default=1)
+        for spans in neighbours(self.spans, piece_rows(widest)):
+            edges = list(accumulate((span.rows for span in spans), initial=0))
+            rows = None
+            if len(spans) > 1 and edges[-1]:
                 with suppress(FvError):  # reading them one by one will name the item at fault
-                    rows = run[0].item.read(0, edges[-1], counts)
-            for span, (start, stop) in zip(run, pairwise(edges), strict=True):
+                    rows = spans[0].item.read(0, edges[-1], counts)
+            for span, (start, stop) in zip(spans, pairwise(edges), strict=True):
                 if rows and span.rows:
                     yield [rows.take(slice(start, stop))]
                 else:
                     yield (piece.read(counts) for piece in span.pieces())
 
     def batches(self) -> Iterator[Rows]:
-        """Its rows, with short items joined."""
+        """Its rows in pieces, with short items joined."""
         waiting: list[Rows] = []
         count = 0
         for piece in chain.from_iterable(self.read()):
             length, dims = piece.values.shape
             if count + length > piece_rows(dims):
                 yield Rows.join(waiting)
-                waiting, count = [], 0
+                waiting = []
+                count = 0
             waiting.append(piece)
             count += length
         if waiting:
             yield Rows.join(waiting)
 
 
-def _neighbours(spans: list[Span]) -> list[list[Span]]:
-    """`spans` in runs: a span alone, or whole items that follow each other within one piece of an array."""
-    runs: list[list[Span]] = []
-    following, end = None, 0  # where the next item must start to join the run, and where it must end
+def neighbours(spans: list[Span], most_rows: int) -> list[list[Span]]:
+    """`spans` in lists that each take one read: a span alone, or whole items that follow each other in an
+    array. Reading the first item past its own end then gives them all."""
+    lists: list[list[Span]] = []
+    following = None  # the array and the row at which an item must start to join the last list
+    room = 0
     for span in spans:
         item = span.item
         # Positions are scaled item by item.
-        joinable = span.picks is None and span.rows == item.rows and item.extent is None
+        joinable = span.picks is None and span.stop - span.start == item.rows and item.extent is None
         array = id(item.fields), item.member
-        if joinable and following == (array, item.first) and item.first + item.rows <= end:
-            runs[-1].append(span)
+        if joinable and following == (array, item.first) and item.rows <= room:
+            lists[-1].append(span)
         else:
-            runs.append([span])
-            end = item.first + piece_rows(item.dims)
+            lists.append([span])
+            room = most_rows
+        room -= item.rows
         following = (array, item.first + item.rows) if joinable else None
-    return runs
+    return lists
 
 
 def whole(items: Sequence[Item]) -> list[Span]:
@@ -130,13 +145,14 @@ def sample(spans: list[Span], count: int, random: np.random.Generator) -> list[S
     edges = np.cumsum([0, *(span.rows for span in spans)])
     if edges[-1] <= count:
         return spans
-    indices = sample_indices(int(edges[-1]), count, random)
-    cuts, chosen = np.searchsorted(indices, edges), []
+    indices = sample_indices(int(edges[-1]), count, random)  # sorted
+    cuts = np.searchsorted(indices, edges)
+    chosen = []
     for i in np.flatnonzero(np.diff(cuts)):
-        span, own = spans[i], indices[cuts[i] : cuts[i + 1]] - edges[i]
-        chosen.append(
-            Span(span.item, 0, len(own), span.start + own if span.picks is None else span.picks[own])
-        )
+        span = spans[i]
+        own = indices[cuts[i] : cuts[i + 1]] - edges[i]
+        picks = span.start + own if span.picks is None else span.picks[own]
+        chosen.append(Span(span.item, 0, len(picks), picks))
     return chosen
 
 
@@ -148,31 +164,32 @@ def block_rows(rows: int, dims: int) -> int:
 
 def cut(spans: list[Span], most_rows: int, most_items: int = MOST_BLOCK_ITEMS) -> list[Block]:
     """Short spans share a block. A long one gets blocks of its own."""
-    groups: list[list[Span]] = []
-    room = -1
+    blocks: list[list[Span]] = []
+    room = -1  # in the last block; even an empty span does not fit in -1
     for span in spans:
-        if span.rows > most_rows:
-            groups += [
-                [span.part(at, min(at + most_rows, span.rows))] for at in range(0, span.rows, most_rows)
-            ]
+        rows = span.rows
+        if rows > most_rows:
+            blocks += [[part] for part in span.parts(most_rows)]
             room = -1
             continue
-        if span.rows > room or len(groups[-1]) == most_items:
-            groups.append([])
+        if rows > room or len(blocks[-1]) == most_items:
+            blocks.append([])
             room = most_rows
-        groups[-1].append(span)
-        room -= span.rows
-    return [Block(number, group) for number, group in enumerate(groups)]
+        blocks[-1].append(span)
+        room -= rows
+    return [Block(number, own) for number, own in enumerate(blocks)]
 
 
 def pooled_blocks(spans: list[Span], dims: int) -> list[Block]:
     """The blocks of a job that adds over all its rows."""
-    return cut([span for span in spans if span.rows], block_rows(sum(span.rows for span in spans), dims))
+    rows = sum(span.rows for span in spans)
+    return cut([span for span in spans if span.rows], block_rows(rows, dims))
 
 
 def share(shard: Shard, sizes: Sequence[int]) -> slice:
-    """A shard's run of the things with these sizes: those whose middles fall in its part of the total."""
+    """A shard's part of the things with these sizes: those whose middles fall in its part of the total."""
     lengths = np.asarray(sizes, np.float64)
     middles = np.cumsum(lengths) - lengths / 2
     owners = np.minimum(middles * shard.of // max(lengths.sum(), 1), shard.of - 1)
-    return slice(*np.searchsorted(owners, [shard.number, shard.number + 1]).tolist())
+    start, stop = np.searchsorted(owners, [shard.number, shard.number + 1]).tolist()
+    return slice(start, stop)

@@ -1,66 +1,82 @@
-"""Items to vectors: add the scores within each item, and finish them."""
+"""Items to vectors, a block at a time, within the promised error and the declared memory."""
 
 from __future__ import annotations
 
 import logging
-from collections import deque
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import groupby
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvcli.backends.scorer import Scorer, VladScorer
+from fvcli.backends.vlad import VladScorer
 from fvcli.core.model import Model
-from fvcli.core.moments import Rows
 from fvcli.core.options import VectorOptions
 from fvcli.core.vectors import Recipe
 from fvcli.engine import plan
-from fvcli.engine.executor import Machine, over_blocks, task_bytes
+from fvcli.engine.executor import Executor, Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError, listing
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.items import Item
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.model import load_model
+from fvcli.passes.item_vectors import SCORE_VALUES, SUM_VALUES, Method, Sums
 from fvcli.passes.whitening import with_information
+from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
-BLOCK_VALUES = 1 << 20  # of vectors, in one block's result
+# A vector whose estimated relative error is over this is computed again in float64. The promise is 5e-4.
+MOST_ERROR = 3e-4
+BLOCK_VALUES = 1 << 20  # of vectors, in one block's result, unless a single vector is longer
+HEAVY_BYTES = 32 << 20  # a result larger than this is not computed before there is room to write it
 
 
 @dataclass
 class Encoded:
-    """A block's result: its items' vectors or, from part of a long item, the sums so far."""
+    """A block's result: its items' vectors or, from part of a long item, that part's sums."""
 
-    vectors: np.ndarray
-    sums: tuple[np.ndarray, np.ndarray] | None = None
+    vectors: np.ndarray | None = None
+    sums: Sums | None = None
     failures: dict[int, FvError] = field(default_factory=dict)  # by place in the block
+
+
+class Needs(NamedTuple):
+    """A job's memory, in bytes."""
+
+    held: int
+    task: int
+    heavy: bool  # whether results must not wait
 
 
 @dataclass(frozen=True)
 class Encoder:
-    recipe: Recipe
-    scorer: Scorer
-    double: bool  # whether rows are prepared in float64
+    method: Method
     dtype: np.dtype  # of the vectors
 
     @classmethod
     def of(
         cls, model: Model, options: VectorOptions, machine: Machine, reference: Catalog | None = None
     ) -> Encoder:
-        recipe = with_information(Recipe(model, options), reference, machine)
+        return cls.for_recipe(with_information(Recipe(model, options), reference, machine), machine)
+
+    @classmethod
+    def for_recipe(cls, recipe: Recipe, machine: Machine) -> Encoder:
+        """From a recipe that already has its whitener, if it needs one."""
         backend = machine.backend
         dtype = np.dtype("f8" if backend.double else "f4")
-        if recipe.whitener is not None:
-            backend = backend.in_double()  # the whitener magnifies rounding errors
-        if options.norm == "intra" and "weights" not in options.parts and not options.vlad:
-            backend = backend.in_double()  # and so does scaling up a component that the item barely touches
-        scorer = (
-            VladScorer(model.mixture) if options.vlad else backend.scorer(recipe.mixture, recipe.temperature)
-        )
-        return cls(recipe, scorer, backend.double, dtype)
+        if recipe.options.vlad:
+            return cls(Method(recipe, VladScorer(recipe.mixture), backend.double), dtype)
+        if _magnifies_errors(recipe):
+            backend = backend.in_double()
+        scorer = backend.scorer(recipe.mixture, recipe.temperature)
+        return cls(Method(recipe, scorer, double=not scorer.approximate), dtype)
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.method.recipe
 
     @property
     def options(self) -> dict[str, Any]:
@@ -71,122 +87,130 @@ class Encoder:
         pyramid = any(level != (1, 1) for level in self.recipe.options.pyramid)
         catalog.require_for(self.recipe.model, positions=pyramid)
         catalog.require_unique_names()
-        if empty := [repr(item.name) for item in catalog.items if not item.rows]:
+        empty = [repr(item.name) for item in catalog.items if not item.rows]
+        if empty:
             log.warning(
                 "%d items have no descriptors, and get vectors of zeros: %s", len(empty), listing(empty)
             )
 
-    def __call__(self, block: plan.Block) -> Encoded:
-        result = Encoded(np.zeros((len(block.spans), self.recipe.length), self.dtype))
-        owners: deque[tuple[int, int, np.ndarray]] = deque()
-        scored = (
-            (*owners.popleft(), score) for score in self.scorer.scores(self._pieces(block, owners, result))
-        )
-        for place, parts in groupby(scored, key=lambda part: part[0]):
-            span, sums = block.spans[place], self._add(parts)
-            if not (span.opens_item and span.closes_item):
-                result.sums = sums
-                continue
-            try:
-                self._finish(span.item, *sums, result.vectors[place])
-            except FvError as error:
-                result.failures.setdefault(place, error)
-        return result
-
-    def _pieces(
-        self, block: plan.Block, owners: deque[tuple[int, int, np.ndarray]], result: Encoded
-    ) -> Iterator[Rows]:
-        """Every cell of every piece. Each one's place, cell and weight go to `owners`."""
-        model = self.recipe.model
-        for place, pieces in enumerate(block.read(counts=model.mixture.discrete)):
-            try:
-                for piece in pieces:
-                    for cell, rows in enumerate(self.recipe.cells(model.prepare(piece, self.double))):
-                        if len(rows.values):
-                            owners.append((place, cell, self._totals(rows)))
-                            yield rows
-            except FvError as error:
-                result.failures[place] = error
-
-    def _totals(self, rows: Rows) -> np.ndarray:
-        """The rows' weight and, if the recipe needs it, their weighted sum."""
-        totals = np.zeros(1 + rows.values.shape[1])
-        totals[0] = rows.total
-        if self.recipe.mean_share:
-            totals[1:] = (np.ones(len(rows.values)) if rows.weights is None else rows.weights) @ rows.values
-        return totals
-
-    def _add(self, parts: Iterator[tuple[int, int, np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
-        cells: dict[int, np.ndarray] = {}
-        totals = np.zeros((self.recipe.options.cells, 1 + self.recipe.mixture.dims))
-        for _, cell, weight, score in parts:
-            cells[cell] = np.add(cells[cell], score, dtype=np.float64) if cell in cells else score
-            totals[cell] += weight
-        if len(totals) == 1:
-            return cells[0][None], totals
-        return np.stack(
-            [cells[cell] if cell in cells else np.zeros_like(score) for cell in range(len(totals))]
-        ), totals
-
-    def _finish(self, item: Item, scores: np.ndarray, totals: np.ndarray, vector: np.ndarray) -> None:
-        run = self.recipe.improved_run
-        with np.errstate(all="ignore"):
-            if not (run and self.scorer.improve(scores[0, run], vector)):
-                vector[:] = self.recipe.finish(scores, totals[:, 0])
-            if self.recipe.mean_share and totals[:, 0].any():
-                self.recipe.add_mean(vector, totals[:, 1:].sum(axis=0) / totals[:, 0].sum())
-        if not np.isfinite(vector).all():
-            cause = f"{item.place}: it is so far from the model that its vector overflows {self.dtype}"
-            raise FvError(cause, "Check its units, or try --precision double.")
-
     def blocks(self, catalog: Catalog, items: list[Item]) -> list[plan.Block]:
         """Long items are cut at places that depend on the whole catalog, so a shard cuts them the same."""
-        most_items = min(max(BLOCK_VALUES // self.recipe.length, 1), plan.MOST_BLOCK_ITEMS)
-        return plan.cut(
-            plan.whole(items), plan.block_rows(catalog.rows, self.recipe.model.input_dims), most_items
-        )
+        recipe = self.recipe
+        dims = recipe.model.input_dims
+        # Part of an item sends back all its sums, so it should have read several times as much.
+        piece = plan.piece_rows(dims)
+        worth_a_part = piece * math.ceil(4 * recipe.options.cells * recipe.mixture.length / (piece * dims))
+        most_rows = max(plan.block_rows(catalog.rows, dims), worth_a_part)
+        most_items = min(max(BLOCK_VALUES // recipe.length, 1), plan.MOST_BLOCK_ITEMS)
+        return plan.cut(plan.whole(items), most_rows, most_items)
 
     def vectors(
         self, catalog: Catalog, blocks: list[plan.Block], machine: Machine
     ) -> Iterator[tuple[int, np.ndarray]]:
-        """The vectors in order, each batch with the number of the block that completed it."""
-        model, cells = self.recipe.model, self.recipe.options.cells
-        needed = (
-            task_bytes(model.input_dims, 2 * cells * model.mixture.length)
-            + 4 * BLOCK_VALUES * self.dtype.itemsize
-        )
-        with machine.executor(needed, catalog.sources) as executor:
-            results = zip(blocks, over_blocks(executor, self, blocks, "encode"), strict=True)
-            for block, result in results:
-                if not block.spans[0].closes_item:
-                    block, result = self._join_long_item(result, results)
+        """The vectors in order, some at a time, with the number of the block that completed them."""
+        needs = self._needs(blocks)
+        # An executor keeps results waiting for their turn. Heavy ones go to it a few at a time instead.
+        wave = machine.admit(needs.held, needs.task) if needs.heavy else max(len(blocks), 1)
+        with (
+            machine.executor(needs.task, catalog.sources, held=needs.held) as executor,
+            progress("encode", sum(block.rows for block in blocks)) as advance,
+        ):
+            results = _in_waves(executor, self, blocks, wave, advance)
+            for together in _by_item(blocks):
+                if _is_part(together[0]):
+                    result = self._long_item(together[0].spans[0].item, islice(results, len(together)))
+                    if result is None:
+                        precise = replace(self, method=self.method.in_float64)
+                        again = _in_waves(executor, precise, together, wave)
+                        result = precise._long_item(together[0].spans[0].item, again)
+                else:
+                    result = next(results)
+                assert result and result.vectors is not None
+                block = together[-1]
                 for place, error in result.failures.items():
                     catalog.reject(block.spans[place].item.name, error)
-                yield (
-                    block.number,
-                    np.delete(result.vectors, list(result.failures), 0)
-                    if result.failures
-                    else result.vectors,
-                )
+                if result.failures:
+                    result.vectors = np.delete(result.vectors, list(result.failures), axis=0)
+                yield block.number, result.vectors
 
-    def _join_long_item(
-        self, joined: Encoded, rest: Iterator[tuple[plan.Block, Encoded]]
-    ) -> tuple[plan.Block, Encoded]:
-        for block, part in rest:
-            joined.failures = joined.failures or part.failures
-            if joined.sums and part.sums:
-                joined.sums = (
-                    np.add(joined.sums[0], part.sums[0], dtype=np.float64),
-                    joined.sums[1] + part.sums[1],
-                )
-            if block.spans[0].closes_item:
-                break
-        try:
-            if joined.sums and not joined.failures:
-                self._finish(block.spans[0].item, *joined.sums, joined.vectors[0])
-        except FvError as error:
-            joined.failures[0] = error
-        return block, joined
+    def __call__(self, block: plan.Block) -> Encoded:
+        """One task."""
+        if _is_part(block):
+            try:
+                return Encoded(sums=self.method.sums(block.spans[0], range(self.recipe.options.cells)))
+            except FvError as error:
+                return Encoded(failures={0: error})
+        vectors = np.empty((len(block.spans), self.recipe.length), self.dtype)
+        failures = {}
+        errors = self._first_try(block.spans, vectors)
+        for place in np.flatnonzero(~(errors <= MOST_ERROR)).tolist():
+            span = block.spans[place]
+            try:
+                if math.isnan(self.method.in_float64.alone(span, vectors[place])):
+                    failures[place] = self._overflow(span.item)
+            except FvError as error:
+                failures[place] = error
+        return Encoded(vectors, failures=failures)
+
+    def _first_try(self, spans: list[plan.Span], vectors: np.ndarray) -> np.ndarray:
+        """Fill `vectors`, and return their errors. An item that cannot be read has NaN."""
+        method = self.method
+        errors = np.full(len(spans), np.nan)
+        dims = self.recipe.model.input_dims
+        for places in _pieces(spans, dims) if method.improvement else _one_by_one(spans):
+            own = spans[places]
+            try:
+                if not own[0].rows:
+                    vectors[places] = 0
+                    errors[places] = 0
+                elif method.improvement and own[0].rows <= plan.piece_rows(dims):
+                    errors[places] = method.fused(own, vectors[places])
+                else:
+                    errors[places] = method.alone(own[0], vectors[places.start])
+            except FvError:
+                if len(own) > 1:  # the sound ones must get the same bytes as anywhere else
+                    for place in range(places.start, places.stop):
+                        alone = slice(place, place + 1)
+                        errors[alone] = self._first_try(spans[alone], vectors[alone])
+        return errors
+
+    def _long_item(self, item: Item, parts: Iterator[Encoded]) -> Encoded | None:
+        """Its vector, from the results of its blocks. None if it must be computed again in float64."""
+        whole = next(parts)
+        for part in parts:
+            whole.failures = whole.failures or part.failures
+            if whole.sums and part.sums:
+                whole.sums.add(part.sums)
+        vectors = np.empty((1, self.recipe.length), self.dtype)
+        if whole.failures or not whole.sums:
+            return Encoded(vectors, failures=whole.failures)
+        error = self.method.finish(whole.sums, vectors[0])
+        if self.method.scorer.approximate and not error <= MOST_ERROR:
+            return None
+        return Encoded(vectors, failures={0: self._overflow(item)} if math.isnan(error) else {})
+
+    def _overflow(self, item: Item) -> FvError:
+        cause = f"{item.place}: it is so far from the model that its vector overflows {self.dtype}"
+        return FvError(cause, "Check its units, or try --precision double.")
+
+    def _needs(self, blocks: list[plan.Block]) -> Needs:
+        recipe = self.recipe
+        score = recipe.mixture.length
+        all_scores = recipe.options.cells * score
+        most_items = max((len(block.spans) for block in blocks), default=0)
+        result = most_items * recipe.length * self.dtype.itemsize
+        held = result  # the one being written
+        if any(map(_is_part, blocks)):
+            held += 2 * 8 * all_scores + result  # a long item's sums so far, its last part, and its vector
+            result = max(result, 8 * all_scores)
+        heavy = result > HEAVY_BYTES
+        # A piece exists as read, as joined, as prepared and in its cells. A piece of a few items is larger.
+        dims = max(recipe.model.input_dims, recipe.mixture.dims)
+        piece = min(max((block.rows for block in blocks), default=0) * dims, plan.PIECE_VALUES)
+        # The sums of some cells, the scores that are added to them, and one cell as it is finished.
+        sums = min(all_scores, max(SUM_VALUES, score)) + min(all_scores, max(SCORE_VALUES, score)) + 3 * score
+        work = 8 * (3 * piece + sums) + self.method.scorer.task_bytes
+        return Needs(held, task=work + result * (1 if heavy else 3), heavy=heavy)
 
 
 def open_encoder(
@@ -196,3 +220,67 @@ def open_encoder(
     axes = replace(reading, select=(), labels=None, weights=None, on_error="stop")
     catalog = job.catalog(reference, axes, row_labels=True) if reference else None
     return Encoder.of(load_model(job.files, model), options, job.machine, catalog)
+
+
+def _magnifies_errors(recipe: Recipe) -> bool:
+    """Whether float32 would miss the promise for nearly every item, so that it is not worth a try."""
+    options = recipe.options
+    # Without the weights part, a component that the item barely touches is all error, and is scaled up to 1.
+    scales_components = options.norm == "intra" and "weights" not in options.parts
+    # A posterior of 2^-29 is left out. Its square root is 4e-5, but its cube root is 1e-3.
+    return recipe.whitener is not None or scales_components or options.power < 0.5
+
+
+def _is_part(block: plan.Block) -> bool:
+    """Whether it holds only part of an item."""
+    span = block.spans[0]
+    return span.rows < span.item.rows
+
+
+def _by_item(blocks: list[plan.Block]) -> Iterator[list[plan.Block]]:
+    """Each block alone, but the blocks of a long item together."""
+    together = []
+    for block in blocks:
+        together.append(block)
+        if block.spans[-1].closes_item:
+            yield together
+            together = []
+
+
+def _pieces(spans: list[plan.Span], dims: int) -> Iterator[slice]:
+    """The places of whole items: short ones that together make a piece, and any other alone."""
+    longest = plan.piece_rows(dims)
+    start = 0
+    room = 0
+    dtype = None  # joining rows of two types would change one of them
+    for place, span in enumerate(spans):
+        item = span.item
+        short = 0 < item.rows <= longest
+        own_dtype = item.fields.descriptors.array.dtype
+        if not (short and item.rows <= room and own_dtype == dtype):
+            if place:
+                yield slice(start, place)
+            start = place
+            room = plan.PIECE_VALUES // dims if short else 0
+            dtype = own_dtype
+        room -= item.rows
+    yield slice(start, len(spans))
+
+
+def _one_by_one(spans: list[plan.Span]) -> Iterator[slice]:
+    return (slice(place, place + 1) for place in range(len(spans)))
+
+
+def _in_waves(
+    executor: Executor,
+    encoder: Encoder,
+    blocks: list[plan.Block],
+    wave: int,
+    advance: Callable[[int], object] = lambda rows: None,
+) -> Iterator[Encoded]:
+    """Each block's result, with no more than `wave` blocks handed to the executor at once."""
+    for start in range(0, len(blocks), wave):
+        own = blocks[start : start + wave]
+        for block, result in zip(own, executor.map(encoder, own), strict=True):
+            advance(block.rows)
+            yield result

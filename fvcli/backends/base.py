@@ -1,0 +1,61 @@
+"""The numpy backend, which is also the interface of the others."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fvcli.backends.diagonal import in_float32_range, near_centre
+from fvcli.backends.full import full_scorer
+from fvcli.backends.products import DOUBLE_PRECISION_REACH, NUMPY, Arrays, ProductScorer
+from fvcli.backends.scorer import Scorer
+from fvcli.core.gaussian import Diagonal, Full
+from fvcli.core.mixture import Mixture
+from fvcli.core.moments import Rows
+
+
+@dataclass(frozen=True)
+class Backend:
+    double: bool = False
+    name = "numpy"
+    runs_on_workers = True  # whether its scorers can be sent to a cluster
+
+    @property
+    def arrays(self) -> Arrays:
+        return NUMPY
+
+    def scorer(self, mixture: Mixture, temperature: float = 1.0) -> Scorer:
+        """What computes under `mixture`, with posteriors that follow w p(x)^(1 / temperature)."""
+        if isinstance(mixture, Diagonal):
+            return self.diagonal_scorer(mixture, temperature)
+        if isinstance(mixture, Full):
+            return full_scorer(mixture, temperature, double=self.double)
+        return Scorer(mixture, temperature)
+
+    def diagonal_scorer(self, mixture: Diagonal, temperature: float) -> Scorer:
+        if self.double:
+            return ProductScorer(
+                mixture, temperature, float32=False, reach=DOUBLE_PRECISION_REACH, arrays=self.arrays
+            )
+        float32 = in_float32_range(mixture) and near_centre(mixture)
+        return ProductScorer(mixture, temperature, float32=float32, arrays=self.arrays)
+
+    def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+        """Write left (M, F) @ right (N, F)' to `out`."""
+        np.matmul(left, right.T, out=out)
+
+    def in_double(self) -> Backend:
+        return replace(self, double=True)
+
+    def details(self) -> dict[str, str]:
+        """What `fvcli info` says of it."""
+        return {}
+
+    def cache_room(self, memory: int) -> int:
+        """The bytes of rows that may be kept between iterations, given `memory` on the host."""
+        return memory
+
+    def keep(self, rows: Rows) -> Rows:
+        """`rows` in the form in which they wait for the next iteration."""
+        return rows

@@ -1,0 +1,70 @@
+"""What the fast scorers of diagonal and spherical mixtures share: when float32 will do, and its results."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from fvcli.backends.scorer import Piece, Scores
+from fvcli.core.gaussian import Diagonal
+from fvcli.core.moments import Moments
+
+EPSILON = 2.0**-24  # the most that rounding to float32 changes a number, relatively
+# A sum about the mixture's centre cancels. It loses as many digits as a component's *reach* has: its
+# squared distance from that centre, in its own deviations. Float32 has seven, and an EM step needs four.
+FLOAT32_REACH = 1500
+
+
+def centre_of(mixture: Diagonal) -> np.ndarray:
+    """(D,): the mixture's mean."""
+    return mixture.weights @ mixture.means
+
+
+def scale_of(mixture: Diagonal) -> np.ndarray:
+    """(D,): what brings each column to a variance of 1 within the components."""
+    return 1 / np.sqrt(mixture.weights @ mixture.variances)
+
+
+def in_float32_range(mixture: Diagonal) -> bool:
+    """Whether squares in the data's units stay far from overflow and underflow."""
+    largest = max(mixture.deviations.max(), np.abs(mixture.means).max() * 1e-10)
+    return bool(mixture.deviations.min() > 1e-10 and largest < 1e10)
+
+
+def near_centre(mixture: Diagonal) -> bool:
+    """Whether float32 can hold every component's sums about the centre, itself rounded to float32."""
+    reaches = ((mixture.means - centre_of(mixture).astype(np.float32)) / mixture.deviations) ** 2
+    # In many dimensions every component lies a deviation or two from the centre in each column.
+    return bool(
+        reaches.max() <= FLOAT32_REACH and reaches.sum(axis=1).max() <= FLOAT32_REACH + 4 * mixture.dims
+    )
+
+
+def trustworthy(moments: Moments, mixture: Diagonal) -> bool:
+    """Whether float32 gave these moments without overflow, and without cancelling their scatter,
+    which happens when the rows lie close together and far from their component's mean."""
+    scatter = moments.scatter.sum(axis=0)
+    if not np.isfinite(moments.log_likelihood + scatter.sum()):
+        return False
+    moved = moments.mass @ (moments.mean - mixture.means) ** 2
+    negligible = 1e-8 * (moments.mass @ mixture.variances)
+    return bool((moved <= np.maximum(100 * scatter, negligible)).all())
+
+
+def has_variance_by_column(mixture: Diagonal) -> bool:
+    """False for a spherical mixture, whose score has one variance entry for each component."""
+    return mixture.part_sizes["variances"] == mixture.means.size
+
+
+@np.errstate(over="ignore", invalid="ignore")  # the caller judges what is not finite
+def own_scores(mixture: Diagonal, piece: Piece, values: np.ndarray, errors: np.ndarray) -> Scores:
+    """The mixture's scores, from a diagonal mixture's under weights with a mean of 1 in each span."""
+    if not has_variance_by_column(mixture):
+        shared, variances = np.split(values, [mixture.components * (1 + mixture.dims)], axis=1)
+        summed = variances.reshape(-1, mixture.components, mixture.dims).sum(axis=2, dtype=np.float64)
+        values = np.hstack([shared, summed / np.sqrt(mixture.dims)])
+        errors[:, 2] *= np.sqrt(mixture.dims)  # a posterior's error moves all the columns together
+    if piece.rows.weights is not None:
+        units = piece.mean_weights()
+        values = values * units[:, None]
+        errors = errors * units[:, None, None]
+    return Scores(values, errors)

@@ -1,0 +1,133 @@
+/* The dense method, for a row that matters to most components: few components, or a high temperature.
+ * The scores and the sums are each a matrix product, in tiles that stay in the first-level cache. */
+#pragma once
+#include "kernel_vectors.h"
+
+enum { DEPTH = 128 }; /* columns scored together: a panel's coefficients for them take 16 KB */
+
+/* Takes the sum of (a x - b)^2, over `depth` columns from d on, off the scores of the GROUP rows from `row`
+ * and `vectors` vectors of components from k. That costs the same two multiply-adds as the expanded square,
+ * and does not cancel. */
+INLINE void subtract_distances(const Work *work, size_t row, size_t k, int vectors, size_t d, size_t depth) {
+    const Model *model = work->model;
+    size_t stride = work->stride, width = model->padded_components;
+    const float *x = work->tile + row * stride + d;
+    const float *panels[2];
+    Floats distances[GROUP][2];
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        size_t first = k + v * LANES;
+        panels[v] = model->panels + (first / PANEL * model->dims + d) * 2 * PANEL + first % PANEL;
+        UNROLLED for (int r = 0; r < GROUP; r++) distances[r][v] = all(0);
+    }
+    for (size_t i = 0; i < depth; i++)
+        UNROLLED for (int r = 0; r < GROUP; r++)
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                const float *a = panels[v] + i * 2 * PANEL, *b = a + PANEL;
+                Floats offset = AT(a) * x[r * stride + i] - AT(b);
+                distances[r][v] += offset * offset;
+            }
+    float *scores = work->scores + row * width + k;
+    UNROLLED for (int r = 0; r < GROUP; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) AT(scores + r * width + v * LANES) -= distances[r][v];
+}
+
+/* Sets each row's best score and its total, and turns each score into 2^(score - best). */
+STAGE void exponentiate_rows(Work *work, size_t count) {
+    size_t width = work->model->padded_components;
+    for (size_t row = 0; row < count; row++) {
+        float *scores = work->scores + row * width;
+        Floats best = all(-INFINITY), total = all(0);
+        for (size_t k = 0; k < width; k += LANES) best = LARGER(AT(scores + k), best);
+        work->best[row] = largest(best);
+        for (size_t k = 0; k < width; k += LANES) {
+            AT(scores + k) = power_of_two(AT(scores + k) - work->best[row]);
+            total += AT(scores + k);
+        }
+        work->totals[row] = sum_of(total);
+    }
+}
+
+/* Loads the tile of `count` rows from `start`, and scores it into work->scores (TILE, K'). */
+STAGE void dense_scores(Work *work, const Rows *rows, size_t start, size_t count) {
+    const Model *model = work->model;
+    size_t width = model->padded_components;
+    for (size_t row = 0; row < count; row += GROUP) {
+        load_group(work, rows, start, row);
+        for (size_t r = row; r < row + GROUP; r++)
+            memcpy(work->scores + r * width, model->peaks, sizeof(float) * width);
+    }
+    for (size_t d = 0; d < model->dims; d += DEPTH) {
+        size_t depth = fewer(DEPTH, model->dims - d), k = 0;
+        for (; k + LANES < model->components; k += 2 * LANES)
+            for (size_t row = 0; row < count; row += GROUP) subtract_distances(work, row, k, 2, d, depth);
+        if (k < model->components)
+            for (size_t row = 0; row < count; row += GROUP) subtract_distances(work, row, k, 1, d, depth);
+    }
+    exponentiate_rows(work, count);
+}
+
+/* Writes the weighted posteriors in the order in which add_columns reads them, and adds up their mass. */
+STAGE void pack_posteriors(Work *work, size_t count) {
+    size_t width = work->model->padded_components;
+    float shares[TILE];
+    for (size_t row = 0; row < count; row++) shares[row] = 1 / work->totals[row];
+    for (size_t k = 0; k < work->model->components; k += GROUP) {
+        float *restrict packed = work->posteriors + k * TILE;
+        double mass[GROUP] = {0};
+        float unsure[GROUP] = {0};
+        for (size_t row = 0; row < count; row++)
+#pragma omp simd
+            for (int i = 0; i < GROUP; i++) {
+                float posterior = work->scores[row * width + k + i] * shares[row];
+                float g = posterior * work->weights[row];
+                packed[row * GROUP + i] = g;
+                mass[i] += g;
+                unsure[i] += g * (1 - posterior);
+            }
+        for (int i = 0; i < GROUP; i++) {
+            work->mass[k + i] += mass[i];
+            work->unsure[k + i] += unsure[i];
+        }
+    }
+}
+
+/* Adds work->columns, which are the LANES columns from d on, to the sums of GROUP components from k on. */
+INLINE void add_columns(const Work *work, size_t count, size_t k, size_t d) {
+    const float *posteriors = work->posteriors + k * TILE, *columns = work->columns;
+    Floats first[GROUP] = {0}, second[GROUP] = {0};
+    for (size_t row = 0; row < count; row++)
+        UNROLLED for (int i = 0; i < GROUP; i++) {
+            float g = posteriors[row * GROUP + i];
+            first[i] += g * AT(columns + 2 * row * LANES);
+            second[i] += g * AT(columns + (2 * row + 1) * LANES);
+        }
+    size_t dims = work->model->padded_dims, components = work->model->components;
+    float *sums = work->sums + d;
+    UNROLLED for (int i = 0; i < GROUP; i++)
+        if (k + i < components) {
+            AT(sums + 2 * (k + i) * dims) += first[i];
+            AT(sums + (2 * (k + i) + 1) * dims) += second[i];
+        }
+}
+
+/* Adds a scored tile to the sums. */
+STAGE void dense_sums(Work *work, size_t count) {
+    pack_posteriors(work, count);
+    for (size_t d = 0; d < work->model->dims; d += LANES) {
+        const float *tile = work->tile + d;
+        float *columns = work->columns;
+        for (size_t row = 0, stride = work->stride; row < count; row++) {
+            Floats x = AT(tile + row * stride);
+            AT(columns + 2 * row * LANES) = x;
+            AT(columns + (2 * row + 1) * LANES) = x * x;
+        }
+        for (size_t k = 0; k < work->model->components; k += GROUP) add_columns(work, count, k, d);
+    }
+}
+
+/* For each row of a scored tile, the first component with its best score. */
+STAGE void dense_best(const Work *work, size_t count, int64_t *components) {
+    for (size_t row = 0; row < count; row++)
+        for (size_t k = work->model->components; k-- > 0;)
+            if (work->scores[row * work->model->padded_components + k] == 1) components[row] = k;
+}

@@ -1,0 +1,161 @@
+"""A diagonal mixture, laid out for the C kernel. kernel.h has the same names, and defines the words."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from fvcli.backends.diagonal import EPSILON, centre_of, near_centre, scale_of
+from fvcli.core.gaussian import Diagonal
+
+PANEL = 16  # as in kernel.h
+UNIT = 32000  # as in kernel.h
+CACHE_LINE = 64
+LOG2_E = math.log2(math.e)
+FAR_FROM_ZERO = 4  # a column whose centre is more deviations than this from zero is centred
+# A kept pair costs the sparse method about three times what a pair costs the dense one, and its screen
+# costs a quarter. So the two are even when a quarter of the pairs are kept.
+DENSE_SHARE = 0.25
+KEPT_NATS = 16  # a component this far under a row's best is still kept for many such rows
+PROBES = 64
+
+
+def layout_for(mixture: Diagonal, temperature: float, instruction_set: int) -> Layout:
+    """For the faster method. The choice depends on the model alone, so no result depends on the blocks."""
+    if kept_share(mixture, temperature) >= DENSE_SHARE and near_centre(mixture):
+        return DenseLayout(mixture, temperature, instruction_set)
+    return SparseLayout(mixture, temperature, instruction_set)
+
+
+def kept_share(mixture: Diagonal, temperature: float) -> float:
+    """Roughly what share of the pairs would pass the screen, for rows drawn from the mixture.
+
+    Under component k, a row of component j has an expected log-density of
+    peak_k - sum of ((mean_j - mean_k)^2 + variance_j) / (2 variance_k), which expands to a product.
+    """
+    probes = slice(None, None, math.ceil(mixture.components / PROBES))
+    means = mixture.means - centre_of(mixture)
+    precisions = 1 / mixture.variances
+    squares = (means[probes] ** 2 + mixture.variances[probes]) @ precisions.T
+    distances = squares - 2 * means[probes] @ (means * precisions).T + (means**2 * precisions).sum(axis=1)
+    scores = (mixture.log_peaks - distances / 2) / temperature + np.log(mixture.weights)
+    kept = scores > scores.max(axis=1, keepdims=True) - KEPT_NATS
+    return float(np.average(kept.mean(axis=1), weights=mixture.weights[probes]))
+
+
+def origin_of(mixture: Diagonal) -> np.ndarray:
+    """(D,): what the sparse method takes off each row. That rounds, so it is zero where zero will do."""
+    centre = centre_of(mixture)
+    spread = np.sqrt(mixture.weights @ (mixture.variances + (mixture.means - centre) ** 2))
+    return np.where(np.abs(centre) > FAR_FROM_ZERO * spread, centre, 0).astype(np.float32)
+
+
+class Layout:
+    """What both methods need. Subclasses give the origin, and the anchors (K, D) as offsets from it."""
+
+    dense: bool
+    rounding: float  # of a distance, in units of EPSILON. It grows with the root of the terms in one sum.
+
+    def __init__(
+        self,
+        mixture: Diagonal,
+        temperature: float,
+        instruction_set: int,
+        origin: np.ndarray,
+        anchors: np.ndarray,
+    ) -> None:
+        self.components = mixture.components
+        self.dims = mixture.dims
+        self.temperature = temperature
+        self.instruction_set = instruction_set
+        self.origin = _padded(origin)
+        self.anchors = origin.astype(np.float64) + anchors
+        self.root_weights = np.sqrt(mixture.weights)
+        # A peak is a component's score at its mean. Measuring it from the others' keeps the data's units
+        # out of the rounding.
+        peaks = mixture.log_peaks / temperature + np.log(mixture.weights)
+        self.reference = float(mixture.weights @ peaks)
+        self.peaks = _padded((peaks - self.reference) * LOG2_E, fill=-np.inf)
+        # What turns sums about the anchors into sums about the means, in deviations.
+        means = mixture.means - origin
+        self.standard = _padded(np.stack([(anchors - means) / mixture.deviations, 1 / mixture.deviations], 1))
+        # How far rounding to float32 moves a component's mean, or a row near it, in its deviations.
+        self.blurs = (EPSILON / 2 * np.sqrt((means**2 / mixture.variances).mean(axis=1))).astype(np.float32)
+
+
+class DenseLayout(Layout):
+    """score = peak - sum of (a x - b)^2, and the sums are about the centre."""
+
+    dense = True
+
+    def __init__(self, mixture: Diagonal, temperature: float, instruction_set: int) -> None:
+        origin = centre_of(mixture).astype(np.float32)
+        super().__init__(mixture, temperature, instruction_set, origin, np.zeros_like(mixture.means))
+        self.rounding = 1 + math.sqrt(min(mixture.dims, 128)) / 6
+        a = math.sqrt(LOG2_E / (2 * temperature)) / mixture.deviations
+        b = a * (mixture.means - origin)
+        self.panels = _in_panels(np.stack([a, b], axis=2).astype(np.float32))
+
+
+class SparseLayout(Layout):
+    """score = peak - sum of precision (x - anchor)^2, and the sums are about those anchors.
+
+    The screen expands that square. With u = (x - centre) scale, and m and p a component's mean and
+    precision in those units,
+
+        score = peak - sum of p m^2  +  (2 m p / balance, -p) . (u balance, u^2)
+
+    The first two terms are the *base*. The first vector, scaled to UNIT, is the component's *coefficients*.
+    """
+
+    dense = False
+    balance = 2.0  # makes a typical row's linear terms as long as its squares, which tightens the bounds
+
+    def __init__(self, mixture: Diagonal, temperature: float, instruction_set: int) -> None:
+        origin = origin_of(mixture)
+        means = mixture.means - origin
+        anchors = means.astype(np.float32)
+        super().__init__(mixture, temperature, instruction_set, origin, anchors)
+        self.rounding = 1 + math.sqrt(mixture.dims) / 24
+        precisions = LOG2_E / (2 * temperature) / mixture.variances
+        self.gaussians = _padded(np.stack([anchors, precisions], axis=1))
+
+        centre = (centre_of(mixture) - origin).astype(np.float32)
+        scale = scale_of(mixture).astype(np.float32)
+        self.centre = _padded(centre)
+        self.scale = _padded(scale)
+        m = (means - centre) * scale
+        p = precisions / scale / scale
+        vectors = np.stack([2 / self.balance * m * p, -p], axis=2)  # (K, D, 2)
+        lengths = np.sqrt(np.einsum("kdi,kdi->k", vectors, vectors)) / UNIT
+        self.lengths = _padded(lengths)
+        self.bases = _padded(self.peaks[: self.components] - (p * m * m).sum(axis=1), fill=-np.inf)
+        pairs = np.rint(vectors / lengths[:, None, None]).astype(np.int16)
+        self.coefficients = _in_panels(pairs.view(np.int32)[:, :, 0])
+
+
+def _padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
+    """In float32, with its last axis padded to a multiple of PANEL."""
+    *lead, length = array.shape
+    result = _aligned((*lead, length + -length % PANEL), np.dtype(np.float32))
+    result[..., :length] = array
+    result[..., length:] = fill
+    return result
+
+
+def _in_panels(array: np.ndarray) -> np.ndarray:
+    """(K, ...) as (K' / PANEL, ..., PANEL): a vector then holds neighbouring components."""
+    panels = _aligned((math.ceil(len(array) / PANEL), *array.shape[1:], PANEL), array.dtype)
+    for panel, start in zip(panels, range(0, len(array), PANEL), strict=True):
+        own = array[start : start + PANEL]
+        panel[..., : len(own)] = np.moveaxis(own, 0, -1)
+    return panels
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,398 @@
+"""A diagonal mixture as two matrix products, on NumPy's arrays or on PyTorch's.
+
+Let u be a row, centred and scaled, and call (u, u^2, 1) its *terms*. Expanding the square in a Gaussian gives
+
+    scores (K, N)    = coefficients (K, 2D + 1) @ terms' (2D + 1, N)
+    sums (K, 2D + 1) = posteriors (K, N) @ terms (N, 2D + 1)
+
+The expansion cancels by a component's reach (see diagonal.py). So float32 serves only when all components
+are near the centre, and one that is too far even for float64 is computed *directly*, from its own mean.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fvcli.backends.diagonal import (
+    EPSILON,
+    centre_of,
+    has_variance_by_column,
+    own_scores,
+    scale_of,
+    trustworthy,
+)
+from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
+from fvcli.core.gaussian import Diagonal
+from fvcli.core.moments import Moments, Rows
+from fvcli.core.options import PARTS
+
+Array = Any  # NumPy's or PyTorch's
+
+FLOAT64_REACH = 1e7  # leaves nine digits
+DOUBLE_PRECISION_REACH = 1e4  # leaves twelve, for --precision double
+MOST_TILE_ROWS = 512  # summed in the working type before the sums move to float64
+SUM_ROUNDING = 6 * EPSILON  # of such a sum, relative to the sum of its terms' sizes
+# Log-posteriors are raised to these, which keeps subnormal numbers out of the products.
+LOWEST_FLOAT32_SCORE = -45
+LOWEST_FLOAT64_SCORE = -600
+
+
+class Arrays:
+    """Where the products run. This is NumPy, and cuda.py has PyTorch, whose functions have the same names."""
+
+    library: Any = np
+    held_values = 1 << 18  # terms, posteriors and sums at once: about a level-2 cache
+
+    def put(self, array: Array) -> Array:
+        return array
+
+    def put_indices(self, indices: np.ndarray) -> Array:
+        return indices
+
+    def get(self, array: Array) -> np.ndarray:
+        return array
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return np.empty(shape, dtype)
+
+
+NUMPY = Arrays()
+
+
+class Sums(NamedTuple):
+    """For each of S spans, in float64, under weights with a mean of 1."""
+
+    terms: Array  # (S, K, 2D + 1): of g times the terms
+    unsure: Array  # (S, K): of g (1 - g), which is how far a posterior moves with its score
+    log_likelihood: Array  # (S,), less the reference
+
+
+class ProductScorer(Scorer):
+    mixture: Diagonal
+
+    @np.errstate(over="ignore", invalid="ignore")  # such a component is computed directly
+    def __init__(
+        self,
+        mixture: Diagonal,
+        temperature: float = 1.0,
+        *,
+        float32: bool,
+        reach: float = FLOAT64_REACH,
+        arrays: Arrays = NUMPY,
+    ) -> None:
+        super().__init__(mixture, temperature)
+        self.approximate = float32
+        self._arrays = arrays
+        self._dtype = arrays.library.float32 if float32 else arrays.library.float64
+        self._lowest = LOWEST_FLOAT32_SCORE if float32 else LOWEST_FLOAT64_SCORE
+        working = np.float32 if float32 else np.float64
+        centre = centre_of(mixture).astype(working)
+        scale = scale_of(mixture).astype(working)
+
+        # A row's offset from a mean, in deviations, is z = u stretch + shift.
+        stretches = 1 / (mixture.deviations * scale)
+        shifts = (centre - mixture.means) / mixture.deviations
+        reaches = (shifts * shifts).sum(axis=1)
+        direct = ~(reaches <= reach) & (not float32)
+        stretches[direct] = 1  # such a component sums z itself
+        shifts[direct] = 0
+        reaches[direct] = 0
+        self._direct = np.flatnonzero(direct).tolist()
+        self.fuses = has_variance_by_column(mixture) and not self._direct
+        self._anchors = np.where(direct[:, None], mixture.means, centre)
+        self._units = stretches * mixture.deviations  # of what is summed
+
+        # score = peak - sum of z^2 / 2T. Measuring the peaks from their mean keeps the data's units out of
+        # the rounding.
+        peaks = mixture.log_peaks / temperature + np.log(mixture.weights)
+        self._reference = float(mixture.weights @ peaks)
+        peaks -= self._reference
+        constants = peaks - reaches / (2 * temperature)
+        linear = -stretches * shifts / temperature
+        square = -stretches * stretches / (2 * temperature)
+
+        def put(array: np.ndarray) -> Array:
+            return arrays.put(array.astype(working, copy=False))
+
+        self._centre = put(centre)
+        self._scale = put(scale)
+        self._stretches = put(stretches)
+        self._shifts = put(shifts)
+        self._peaks = put(peaks)
+        self._coefficients = put(np.column_stack([linear, square, constants]))
+        self._root_weights = arrays.put(np.sqrt(mixture.weights))
+        self._direct_means = put(mixture.means[direct])
+        self._direct_deviations = put(mixture.deviations[direct])
+
+    @cached_property
+    def in_float64(self) -> Scorer:
+        if not self.approximate:
+            return self
+        return ProductScorer(self.mixture, self.temperature, float32=False, arrays=self._arrays)
+
+    @staticmethod
+    def bytes_for(mixture: Diagonal) -> int:
+        """A tile and a span's sums in float64, with their temporaries."""
+        tile = _most_tile_rows(mixture) * (mixture.components + 2 * mixture.dims)
+        return 8 * (3 * max(tile, Arrays.held_values) + 6 * mixture.components * (1 + 2 * mixture.dims))
+
+    @property
+    def task_bytes(self) -> int:
+        return self.bytes_for(self.mixture)
+
+    @np.errstate(all="ignore")
+    def batch_moments(self, rows: Rows) -> Moments:
+        count = len(rows.values)
+        ((_, sums),) = self._sums(Piece.of([rows]))
+        terms = self._arrays.get(sums.terms[0])
+        first, second = np.split(terms[:, :-1], 2, axis=1)
+        moments = Moments.about(self._anchors, terms[:, -1], first * self._units, second * self._units**2)
+        likelihood = float(sums.log_likelihood[0]) + count * self._reference
+        moments = self.mixture.signed(moments, count, likelihood)
+        if self.approximate and not trustworthy(moments, self.mixture):
+            return self.in_float64.batch_moments(rows)
+        return moments.scaled(rows.total / count)
+
+    @np.errstate(all="ignore")
+    def scores(self, piece: Piece) -> Scores:
+        components, dims = self.mixture.means.shape
+        dtype = np.float32 if self.approximate else np.float64
+        values = np.empty((piece.span_count, components * (1 + 2 * dims)), dtype)
+        errors = np.empty((piece.span_count, len(PARTS), components))
+        for spans, sums in self._sums(piece):
+            entries, own_errors = self._standardise(sums, piece.rounded)
+            values[spans] = self._arrays.get(self._joined(entries))
+            errors[spans] = self._arrays.get(self._arrays.library.stack(own_errors, axis=1))
+        return own_scores(self.mixture, piece, values, errors)
+
+    @np.errstate(all="ignore")
+    def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
+        xp = self._arrays.library
+        relative_errors = np.empty(piece.span_count)
+        varying = self._arrays.put(improvement.varying)
+        wanted = [improvement.has_weights, improvement.has_means, improvement.has_variances]
+        for spans, sums in self._sums(piece):
+            entries, errors = self._standardise(sums, piece.rounded)
+            roots = {}
+            squared_length = squared_error = 0
+            for part, own, error in compress(zip(PARTS, entries, errors, strict=True), wanted):
+                counted = 1 if part == "weights" else varying
+                sizes = abs(own)
+                sizes *= counted
+                squared_length += sizes.sum(axis=(1, 2), dtype=xp.float64)
+                if self.approximate:
+                    # The root of s moves by error / (2 sqrt|s|), or by sqrt(error) if s is under its error.
+                    floor = self._working(error[:, :, None] / 3 + 1e-30)
+                    squared_error += (error**2 / 3 * (counted / (sizes + floor)).sum(axis=2)).sum(axis=1)
+                roots[part] = xp.copysign(xp.sqrt(sizes), own)
+            scale = _inverse_root(xp, squared_length)
+            if improvement.mean_share:
+                copies = self._mean_copies(sums, improvement)
+                roots["means"] += copies * self._working(xp.sqrt(squared_length))[:, None, None]
+                squares = sum((part * part).sum(axis=(1, 2), dtype=xp.float64) for part in roots.values())
+                scale = _inverse_root(xp, squares)
+            vectors = self._joined(list(roots.values()))
+            vectors *= self._working(scale)[:, None]
+            out[spans] = self._arrays.get(vectors)
+            relative = xp.where(xp.isfinite(squared_length), squared_error**0.5 * scale, math.nan)
+            relative_errors[spans] = self._arrays.get(relative)
+        return relative_errors
+
+    def _mean_copies(self, sums: Sums, improvement: Improvement) -> Array:
+        """(S, K, D): what `Recipe.add_mean` adds to the means part of a unit vector."""
+        xp = self._arrays.library
+        put = self._arrays.put
+        pooled = sums.terms.sum(axis=1)  # a row's posteriors sum to 1
+        mean = (
+            pooled[:, : self.mixture.dims] / xp.clip(pooled[:, -1:], 1e-300, None) / self._scale
+            + self._centre
+        )
+        direction = (mean - put(improvement.mean_centre)) * put(improvement.mean_scales)
+        length = math.sqrt(improvement.mean_share / (1 - improvement.mean_share))
+        direction *= length * _inverse_root(xp, (direction * direction).sum(axis=1, keepdims=True))
+        return self._working(direction)[:, None, :] * self._working(self._root_weights)[:, None]
+
+    @np.errstate(all="ignore")
+    def posteriors(self, values: np.ndarray) -> np.ndarray:
+        if self.approximate:
+            return self.in_float64.posteriors(values)
+        own = self._arrays.put(values)
+        return self._arrays.get(self._posteriors(own, self._terms(own))[0].T)
+
+    @np.errstate(all="ignore")
+    def assign(self, values: np.ndarray) -> Assignment:
+        if self.approximate:  # one product, where nothing would tell of its errors
+            return self.in_float64.assign(values)
+        xp = self._arrays.library
+        get = self._arrays.get
+        assignment = Assignment(np.empty(len(values), np.int64), np.empty(len(values)), np.empty(len(values)))
+        step = max(self._arrays.held_values // (self.mixture.components + 2 * self.mixture.dims), 32)
+        for start in range(0, len(values), step):
+            tile = slice(start, start + step)
+            own = self._arrays.put(values[tile])
+            posteriors, likelihoods = self._posteriors(own, self._terms(own))
+            assignment.components[tile] = get(posteriors.argmax(axis=0))
+            assignment.posteriors[tile] = get(xp.amax(posteriors, axis=0))
+            assignment.log_likelihoods[tile] = get(likelihoods) + self._reference
+        return assignment
+
+    def _sums(self, piece: Piece) -> Iterator[tuple[list[int], Sums]]:
+        """The sums of the piece's spans, some at a time, with those spans' places.
+
+        Spans of about one length are padded to one shape (tiles, height), and multiplied together. That
+        shape depends on the span alone, so its sums do not depend on its neighbours.
+        """
+        arrays = self._arrays
+        components, dims = self.mixture.means.shape
+        lengths = np.diff(piece.edges)
+        values = arrays.put(piece.rows.values)
+        weights = np.ones(len(values))
+        if piece.rows.weights is not None:
+            weights = piece.rows.weights / piece.mean_weights().repeat(lengths)
+        by_shape = defaultdict(list)
+        for span, length in enumerate(lengths.tolist()):
+            by_shape[_padded_shape(length, _most_tile_rows(self.mixture))].append(span)
+        for (tiles, height), alike in by_shape.items():
+            tile_values = height * (components + 2 * dims) + components * 2 * dims
+            tiles_at_once = max(arrays.held_values // tile_values, 1)
+            spans_at_once = max(tiles_at_once // tiles, 1)
+            for start in range(0, len(alike), spans_at_once):
+                spans = alike[start : start + spans_at_once]
+                # The padding repeats a span's last row, with no weight.
+                last = piece.edges[1:][spans, None, None] - 1
+                wanted = piece.edges[spans, None, None] + np.arange(tiles * height).reshape(tiles, height)
+                rows = np.minimum(wanted, last)
+                own_weights = arrays.put(weights[rows] * (wanted <= last))
+                yield spans, self._add_tiles(values, arrays.put_indices(rows), own_weights, tiles_at_once)
+
+    def _add_tiles(self, values: Array, rows: Array, weights: Array, step: int) -> Sums:
+        """Over the `rows` (S, tiles, height) of `values` and their `weights`, `step` tiles at a time."""
+        xp = self._arrays.library
+        dims = self.mixture.dims
+        sums = unsure = likelihood = 0
+        for start in range(0, rows.shape[1], step):
+            own_values = values[rows[:, start : start + step]]
+            own_weights = weights[:, start : start + step]
+            terms = self._terms(own_values)
+            posteriors, likelihoods = self._posteriors(own_values, terms)
+            weighted = posteriors * self._working(own_weights)[:, :, None, :]
+            tile_sums = weighted @ terms
+            for place, k in enumerate(self._direct):
+                z = self._direct_offsets(own_values, place)
+                # So far away, z would magnify what raising the lowest scores added.
+                g = (weighted[:, :, k] * (posteriors[:, :, k] > math.exp(self._lowest + 1)))[..., None]
+                tile_sums[:, :, k, :dims] = (g * z).sum(axis=2)
+                tile_sums[:, :, k, dims:-1] = (g * z * z).sum(axis=2)
+            sums += tile_sums.sum(axis=1, dtype=xp.float64)
+            likelihood += (own_weights * likelihoods).sum(axis=(1, 2))
+            if self.approximate:
+                posteriors -= 1
+                unsure -= (weighted[..., None, :] @ posteriors[..., None]).sum(axis=(1, 3, 4))
+        return Sums(sums, unsure, likelihood)
+
+    def _terms(self, values: Array) -> Array:
+        """(..., N, 2D + 1), from rows (..., N, D) of any type."""
+        dims = self.mixture.dims
+        u = self._working(values - self._centre)
+        u *= self._scale
+        terms = self._arrays.empty((*values.shape[:-1], 2 * dims + 1), self._dtype)
+        terms[..., :dims] = u
+        u *= u
+        terms[..., dims:-1] = u
+        terms[..., -1] = 1
+        return terms
+
+    def _direct_offsets(self, values: Array, place: int) -> Array:
+        return (values - self._direct_means[place]) / self._direct_deviations[place]
+
+    def _posteriors(self, values: Array, terms: Array) -> tuple[Array, Array]:
+        """(..., K, N), and the rows' log-likelihoods (..., N) in float64, less the reference."""
+        xp = self._arrays.library
+        # Rows run along the last axis, so that the softmax works on long contiguous runs.
+        scores = self._coefficients @ terms.swapaxes(-1, -2)
+        for place, k in enumerate(self._direct):
+            z = self._direct_offsets(values, place)
+            scores[..., k, :] = self._peaks[k] - (z * z).sum(axis=-1) / (2 * self.temperature)
+        best = xp.amax(scores, axis=-2, keepdims=True)
+        scores -= best
+        xp.exp(xp.clip(scores, self._lowest, 0, out=scores), out=scores)
+        totals = scores.sum(axis=-2, keepdims=True)
+        scores *= 1 / totals
+        return scores, (best + xp.log(xp.asarray(totals, dtype=xp.float64)))[..., 0, :]
+
+    def _standardise(self, sums: Sums, rounded: bool) -> tuple[list[Array], list[Array]]:
+        """For each part, its entries (S, K, 1 or D) of the score, and their likely errors (S, K).
+
+        kernel_finish.h explains the formulas. Here the terms that cancel are also in the posteriors' scores.
+        """
+        xp = self._arrays.library
+        dims = self.mixture.dims
+        root = self._root_weights
+        mass = sums.terms[:, :, -1]
+        total = mass.sum(axis=1, keepdims=True)
+        terms = self._working(sums.terms)
+        y = terms[:, :, :dims] * self._stretches
+        y_squared = terms[:, :, dims:-1] * self._stretches * self._stretches
+        z = y + terms[:, :, -1:] * self._shifts
+        z_squared = y_squared + self._shifts * (y + z)
+        scale = self._working(1 / root[:, None])
+        entries = [
+            self._working(mass / root - total * root)[:, :, None],
+            z * scale,
+            (z_squared - terms[:, :, -1:]) * (scale * math.sqrt(0.5)),
+        ]
+        if not self.approximate:
+            return entries, [xp.zeros_like(mass)] * len(PARTS)
+
+        handled = y_squared.mean(axis=2) + mass * (self._shifts * self._shifts).mean(axis=1)
+        per_row = 1 / xp.clip(mass, 1e-300, None)
+        spread = abs(z_squared.mean(axis=2)) * per_row
+        size = abs(self._peaks) + dims * handled * per_row / (2 * self.temperature)
+        score_error = EPSILON * (4 + (1 + math.sqrt(dims) / 4) * size)
+        moved = sums.unsure * score_error + total * math.exp(self._lowest)
+        blur = self._blurs if rounded else 0
+        sizes = xp.sqrt(mass * handled)
+        errors = [
+            moved + SUM_ROUNDING * mass,
+            moved * xp.sqrt(spread) + SUM_ROUNDING * sizes + blur * mass,
+            (moved * (spread + 1) + SUM_ROUNDING * (handled + mass) + 2 * blur * sizes) * math.sqrt(0.5),
+        ]
+        return entries, [error / root for error in errors]
+
+    @cached_property
+    def _blurs(self) -> Array:
+        """(K,): how far rounding to float32 moves a row near a component's mean, in its deviations."""
+        return self._arrays.put(
+            EPSILON / 2 * np.sqrt((self.mixture.means**2 / self.mixture.variances).mean(axis=1))
+        )
+
+    def _working(self, array: Array) -> Array:
+        return self._arrays.library.asarray(array, dtype=self._dtype)
+
+    def _joined(self, parts: list[Array]) -> Array:
+        """(S, length), from parts (S, K, ...)."""
+        return self._arrays.library.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+
+def _inverse_root(xp: Any, squares: Array) -> Array:
+    """1 / sqrt(squares), but zeros stay as they are."""
+    return xp.where(squares > 0, squares**-0.5, squares)
+
+
+def _most_tile_rows(mixture: Diagonal) -> int:
+    return min(max(Arrays.held_values // (2 * mixture.components), 64), MOST_TILE_ROWS)
+
+
+def _padded_shape(rows: int, most_height: int) -> tuple[int, int]:
+    """Tiles and a height that hold `rows`. The height is rounded up a little, so that few shapes occur."""
+    tiles = math.ceil(rows / most_height)
+    height = math.ceil(rows / tiles)
+    grain = 1 << max(height.bit_length() - 4, 0)
+    return tiles, grain * math.ceil(height / grain)
