@@ -7,38 +7,44 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 log = logging.getLogger("fvcli")
-BAR_DELAY, LINE_INTERVAL = 0.5, 30.0  # seconds
+BAR_DELAY = 0.5  # seconds before a bar appears
+LINE_INTERVAL = 30.0  # seconds between lines in a log
 
 
 @contextmanager
 def progress(step: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], object]]:
-    """Yields a function to call with each amount done."""
-    if log.isEnabledFor(logging.INFO) and sys.stderr.isatty():
-        from tqdm import tqdm
-
-        with tqdm(
-            desc=step, total=total, unit=f" {unit}", unit_scale=total > 9999, leave=False, delay=BAR_DELAY
-        ) as bar:
-            yield bar.update
+    """Yields `advance`, a function to call with each amount done."""
+    if not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
+        yield _Lines(step, total, unit).advance
         return
-    started = reported = time.monotonic()
-    done = 0
+    from tqdm import tqdm
 
-    def advance(amount: int) -> None:
-        nonlocal done, reported
-        done, now = done + amount, time.monotonic()
-        if done and now - reported >= LINE_INTERVAL:
-            reported, rate = now, done / (now - started)
+    rounded = total > 9999  # shown as 1.2M
+    with tqdm(
+        desc=step, total=total, unit=f" {unit}", unit_scale=rounded, leave=False, delay=BAR_DELAY
+    ) as bar:
+        yield bar.update
+
+
+@dataclass
+class _Lines:
+    step: str
+    total: int
+    unit: str
+    done: int = 0
+    started: float = field(default_factory=time.monotonic)
+    reported: float = field(default_factory=time.monotonic)
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+        now = time.monotonic()
+        if self.done and now - self.reported >= LINE_INTERVAL:
+            self.reported = now
+            rate = self.done / (now - self.started)
+            so_far = f"{self.done} of {self.total} {self.unit}"
             log.info(
-                "%s: %d of %d %s, %.3g a second, %d s left",
-                step,
-                done,
-                total,
-                unit,
-                rate,
-                (total - done) / rate,
+                "%s: %s, %.3g a second, %d s left", self.step, so_far, rate, (self.total - self.done) / rate
             )
-
-    yield advance

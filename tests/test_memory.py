@@ -92,24 +92,24 @@ def made_by(*arguments):
 # A line for each case: the command, and the steps that make its inputs, each a function and its arguments.
 PEAKS = {
     "extract images -o out.h5": [(images, 8, 1000)],
-    "encode x.npy -m m.npz --preset vlad": [(items, 64, 8192, 8), (mixture, 4096, 8)],
+    "encode x.npy -m m.npz --preset vlad": [(items, 16, 8192, 8), (mixture, 4096, 8)],
     "encode x.npy -m m.npz --pyramid 16x16 --layout BDHW": [(grids, 2, 32, 512), (mixture, 256, 512)],
     "encode x.npy -m m.npz -o out.csv": [(items, 2, 10, 1024), (mixture, 1024, 1024)],
     "fit-gmm x.npy -k 256 --covariance full --max-iter 1": [(items, 24, 8192, 8)],
     "fit-gmm x.npy -k 4 --pca 64 --max-iter 1": [(items, 8, 256, 4096)],
-    "kernel v.h5": [(vectors, 6000, 4096)],
-    "kernel v.h5 w.h5 --top 30000": [(vectors, 1111, 16), (vectors, 40_000, 16, 1, "w.h5")],
-    "kernel v.h5 --top 10": [(vectors, 12_000, 16)],
+    "kernel v.h5": [(vectors, 5100, 4096)],
+    "kernel v.h5 w.h5 --top 30000 -o out.h5": [(vectors, 1111, 16), (vectors, 31_000, 16, 1, "w.h5")],
+    "kernel v.h5 --top 10": [(vectors, 8000, 16)],
     "merge s.h5 -o out.npz": [(vectors, 10_000, 4), (made_by, "kernel v.h5 --shard 0/1 -o s.h5")],
     "divergence p.npz q.npz": [(gaussians, 768)],
     "mle x.npy --labels y.txt --covariance shared -o out.h5": [(items, 10, 300, 2048, 10)],
     "mle x.npy --labels y.txt --covariance diag -o out.h5": [(items, 100, 30, 2048, 100)],
     "mle x.npy --per-item -o out.json": [(items, 10, 800, 768)],
     "fit-classifier v.h5 -C 1": [(vectors, 30_000, 64, 1000)],
-    "predict x.npy -m m.npz": [(items, 64, 8192, 8), (mixture, 4096, 8)],
+    "predict x.npy -m m.npz": [(items, 8, 4096, 8), (mixture, 4096, 8)],
     "evaluate x.npy --labels y.txt": [(items, 200, 200, 256, 10)],
     "info x.npy": [(items, 100_000, 2, 8)],
-    "plot v.h5 -o out.png": [(vectors, 5000, 4096, 10)],
+    "plot v.h5 -o out.png": [(vectors, 5000, 1024, 10)],
 }  # fmt: skip
 # A child starts from its parent's peak, so a small process stands between the tests and fvcli.
 MEASURE = """

@@ -25,6 +25,8 @@ Result = TypeVar("Result")
 
 
 class Executor(Protocol):
+    """Threads here, or a Dask cluster."""
+
     spare_memory: int  # what is left of the budget for a cache
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]: ...
@@ -122,6 +124,7 @@ class Machine:
 def over_blocks(
     executor: Executor, task: Callable[[Block], Result], blocks: list[Block], step: str
 ) -> Iterator[Result]:
+    """Map over `blocks`, and show the progress of that `step`."""
     with progress(step, sum(block.rows for block in blocks)) as advance:
         for block, result in zip(blocks, executor.map(task, blocks), strict=True):
             advance(block.rows)

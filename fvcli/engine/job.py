@@ -11,13 +11,13 @@ from fvcli.containers.files import Files
 from fvcli.containers.formats import close_all
 from fvcli.containers.source import Source
 from fvcli.core.mixture import digest
-from fvcli.engine.checkpoint import Checkpoint
 from fvcli.engine.executor import Machine
 from fvcli.errors import UsageError
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.opening import InputOptions, open_catalog
 from fvcli.kinds import KINDS
 from fvcli.kinds.shards import Shard
+from fvcli.output.checkpoint import Checkpoint
 from fvcli.output.existing import Shape
 from fvcli.output.publish import Output
 
@@ -45,6 +45,7 @@ class Job:
         self._output = output
         self._resume = resume
         self._shape: Shape | None = None
+        self._may_replace_input = False
         self._sources: list[Source] = []  # of the descriptors
 
     def catalog(self, arguments: Sequence[str], options: InputOptions, row_labels: bool = False) -> Catalog:
@@ -52,13 +53,21 @@ class Job:
         self._sources += catalog.sources
         return catalog
 
-    def start(self, catalog: Catalog | None = None, *settings: object, shape: Shape | None = None) -> Output:
+    def start(
+        self,
+        catalog: Catalog | None = None,
+        *settings: object,
+        shape: Shape | None = None,
+        may_replace_input: bool = False,
+    ) -> Output:
         """Check the output against the inputs, and hand it over. There is no other way to get it.
 
         A command that can resume gives its `catalog`, and all the `settings` that shape its result. One
         that writes a matrix gives its `shape`, by which an earlier one is known where no kind is recorded.
+        `may_replace_input` is for a result that holds all of the input which it would replace.
         """
         self._shape = shape
+        self._may_replace_input = may_replace_input
         self._check_output()
         output = replace(self._output, last_check=self._last_check)
         if not self._resume:
@@ -73,7 +82,7 @@ class Job:
         self._output.abandon()
 
     def _check_output(self) -> None:
-        self._output.check(self.files.includes)
+        self._output.check(lambda path: self.files.includes(path) and not self._may_replace_input)
         kind = KINDS.get(self._output.kind)
         self._output.check_replaceable(getattr(kind and kind.owner, "is_earlier", None), self._shape)
 

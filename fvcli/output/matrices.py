@@ -9,14 +9,13 @@ from functools import partial
 from itertools import chain
 from typing import IO, Any
 
-import h5py
 import numpy as np
 from numpy.lib import format as npy_format
 
 from fvcli.errors import FvError, UsageError
 from fvcli.output.marks import MAT_TITLE, npy_header
 from fvcli.output.publish import Output, append
-from fvcli.output.records import hdf5_writer, to_json
+from fvcli.output.records import hdf5_writer, reserve, to_json
 from fvcli.output.sheet import Pieces, Sheet
 from fvcli.output.text_matrices import class_numbers, write_libsvm, write_table
 
@@ -71,16 +70,9 @@ def _append_all(file: IO[bytes], pieces: Pieces) -> None:
 
 
 def _hdf5(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
-    # HDF5 only reserves the room. Filling it directly keeps its one lock free for the readers.
-    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    settings.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    settings.set_obj_track_times(False)
     with hdf5_writer(file, sheet.attributes, sheet.datasets) as hdf5:
-        space = h5py.h5s.create_simple(sheet.shape)
-        dtype = h5py.h5t.py_create(sheet.dtype)
-        offset = h5py.h5d.create(hdf5.id, sheet.kind.encode(), dtype, space, settings).get_offset()
-    file.seek(offset or 0)  # an empty shard's matrix has no offset
+        offset = reserve(hdf5, sheet.kind, sheet.shape, sheet.dtype)
+    file.seek(offset)
     _append_all(file, pieces)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from fvcli.engine import plan
-from fvcli.engine.executor import Machine, over_blocks, task_bytes
+from fvcli.engine.executor import Machine, over_blocks
+from fvcli.engine.memory import task_bytes
 from fvcli.errors import FvError
 from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.items import Item
@@ -16,11 +17,10 @@ def drop_unreadable(catalog: Catalog, dims: int, machine: Machine, counts: bool 
     if not catalog.skipping:
         return
     blocks = plan.pooled_blocks(plan.whole(catalog.items), dims)
-    failures: dict[int, FvError] = {}
+    failures: dict[int, FvError] = {}  # by the item's id
     with machine.executor(task_bytes(dims, 0), catalog.sources) as executor:
-        for block, found in zip(
-            blocks, over_blocks(executor, partial(_failures, counts), blocks, "check"), strict=True
-        ):
+        results = over_blocks(executor, partial(_failures, counts), blocks, "check")
+        for block, found in zip(blocks, results, strict=True):
             for place, error in found.items():
                 failures.setdefault(id(block.spans[place].item), error)
 
@@ -32,6 +32,7 @@ def drop_unreadable(catalog: Catalog, dims: int, machine: Machine, counts: bool 
 
 
 def _failures(counts: bool, block: plan.Block) -> dict[int, FvError]:
+    """The errors of the spans that cannot be read, by their places in the block."""
     failures = {}
     for place, pieces in enumerate(block.read(counts)):
         try:

@@ -28,6 +28,5 @@ def machine_for(running: Given) -> Machine:
     from fvcli.engine.executor import Machine
 
     rest = {name: value for name, value in running.items() if name not in ("backend", "precision")}
-    return Machine(
-        backend=choose_backend(running.get("backend", "auto"), running.get("precision", "auto")), **rest
-    )
+    backend = choose_backend(running.get("backend", "auto"), running.get("precision", "auto"))
+    return Machine(backend=backend, **rest)

@@ -37,11 +37,16 @@ SHARD = option("--shard", "Do part I of N, from 0; merge joins the parts.", meta
 RESUME = flag("--resume", "Keep checkpoints, and carry on from the last one.")
 
 
-def output_group(*kinds: str, extra: tuple[click.Option, ...] = (), required: bool = False) -> Group:
-    """The options of a command that writes one of these `kinds`, usually the first."""
+def output_group(
+    *kinds: str, extra: tuple[click.Option, ...] = (), required: bool = False, infix: str | None = None
+) -> Group:
+    """The options of a command that writes one of these `kinds`, usually the first.
+
+    An `infix` takes the place of the kind's own in the default name, here and in `job_for`.
+    """
     formats = list(dict.fromkeys(name for kind in kinds for name in KINDS[kind].formats))
     accepted = [*formats, "hdf5"] if "h5" in formats else formats
-    infix = KINDS[kinds[0]].infix
+    infix = infix or KINDS[kinds[0]].infix
     default = f"STEM.{infix}.h5" if infix else "-"
     help = "A file, or - for standard output." + ("" if required else f"  [default: {default}]")
     options = [
@@ -56,13 +61,19 @@ def output_group(*kinds: str, extra: tuple[click.Option, ...] = (), required: bo
 
 @contextmanager
 def job_for(
-    kind: str, writing: Given, running: Given, inputs: tuple[str, ...] = (), files: Files | None = None
+    kind: str,
+    writing: Given,
+    running: Given,
+    inputs: tuple[str, ...] = (),
+    files: Files | None = None,
+    infix: str | None = None,
 ) -> Iterator[Job]:
     """The job that writes a result of this `kind`. The `inputs` give the output its default name."""
     from fvcli.engine.job import Job
     from fvcli.kinds.shards import Shard
 
-    output = _output_for(writing, kind, inputs)
+    target = writing.get("output") or _default_target(writing, infix or KINDS[kind].infix, inputs)
+    output = _output_for(writing, kind, target)
     part = Shard(*writing["shard"]) if "shard" in writing else None
     job = Job(output, machine_for(running), shard=part, resume=writing.get("resume", False), files=files)
     with ending_on_signals(job.abandon), job:
@@ -71,10 +82,9 @@ def job_for(
         click.echo(output.target)  # a script needs the name that fvcli chose
 
 
-def _output_for(writing: Given, kind: str, inputs: tuple[str, ...]) -> Output:
+def _output_for(writing: Given, kind: str, target: str) -> Output:
     from fvcli.output.publish import Output
 
-    target = writing.get("output") or _default_target(writing, kind, inputs)
     if "shard" in writing:
         format = _format(writing, target, "a shard", ("h5",))
         kind = next((name for name, other in KINDS.items() if other.shard_of == kind), kind)
@@ -83,11 +93,10 @@ def _output_for(writing: Given, kind: str, inputs: tuple[str, ...]) -> Output:
     return Output(target, format, force=writing["force"], kind=kind)
 
 
-def _default_target(writing: Given, kind: str, inputs: tuple[str, ...]) -> str:
+def _default_target(writing: Given, infix: str | None, inputs: tuple[str, ...]) -> str:
     """STEM.INFIX.SUFFIX in the current folder, or standard output for a kind with no infix."""
     from fvcli.inputs.arguments import split_path
 
-    infix = KINDS[kind].infix
     if not infix and "shard" not in writing:
         return "-"
     path = split_path(inputs[0])[0].removeprefix("@") if len(inputs) == 1 else "-"
