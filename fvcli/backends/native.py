@@ -160,11 +160,12 @@ class NativeScorer(Scorer):
 
 def _values(values: np.ndarray) -> np.ndarray:
     """In a type that the kernel takes, and that holds them."""
-    if values.dtype.char not in "fdeB":
-        values = values.astype(np.promote_types(values.dtype, np.float32))
-    if values.flags.c_contiguous and values.flags.aligned:
-        return values
-    return values.copy(order="C")
+    letter = values.dtype.char
+    if letter not in "fdeB":
+        letter = "f" if np.can_cast(values.dtype, np.float32) else "d"
+    values = np.ascontiguousarray(values, letter)
+    # The view drops a spelled-out byte order, such as h5py gives, which the kernel would not recognise.
+    return (values if values.flags.aligned else values.copy()).view(letter)
 
 
 def _weights(rows: Rows) -> np.ndarray | None:

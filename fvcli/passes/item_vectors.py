@@ -144,7 +144,10 @@ class Method:
     def _read(self, span: plan.Span, count: int) -> Rows:
         """`count` rows from the span's start."""
         model = self.recipe.model
-        return span.item.read(span.start, span.start + count, model.mixture.discrete)
+        # An approximate scorer notices a value that is not finite, unless preparing overwrites it. The
+        # second try, in float64, then checks the rows and names that value.
+        checked = bool(model.constant) or not self.scorer.approximate
+        return span.item.read(span.start, span.start + count, model.mixture.discrete, checked=checked)
 
     @property
     def _rounds(self) -> bool:

@@ -217,7 +217,7 @@ def open_encoder(
     job: Job, model: str, options: VectorOptions, reference: Sequence[str], reading: InputOptions
 ) -> Encoder:
     """From the files that a command names. The `reference` has the inputs' axes, and none of their names."""
-    axes = replace(reading, select=(), labels=None, weights=None, on_error="stop")
+    axes = reading.for_other_items()
     catalog = job.catalog(reference, axes, row_labels=True) if reference else None
     return Encoder.of(load_model(job.files, model), options, job.machine, catalog)
 
