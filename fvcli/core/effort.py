@@ -30,12 +30,15 @@ SEEDING_ROWS_PER_COMPONENT = 16
 USUAL_SEEDING_ROWS = 2048
 USUAL_SEEDING_VALUES = 1 << 20
 
-# What the start may spend, in rows x parameters of a batch, and the bounds on what that buys.
-RESTART_WORK = 3e6
+# The starts share a budget of work, counted in rows x parameters. That buys EM steps on one batch.
+START_WORK = 5e8
+STEP_OVERHEAD = 6e5  # what a step costs in the interpreter, however few its rows
+SOFTMAX_PARAMETERS = 12  # a component's posterior costs as much as this many of its parameters
 MOST_RESTARTS = 8
-STEP_WORK = 4e7
-LEAST_STEPS = 3
-MOST_STEPS = 60
+STEPS_PER_RESTART = 100
+POLISHES_PER_START = 6  # of the most steps each. Those that converge sooner leave room for more.
+LEAST_POLISH_STEPS = 3
+MOST_POLISH_STEPS = 25
 
 
 @dataclass(frozen=True)
@@ -86,12 +89,19 @@ class Effort:
 
     @property
     def restarts(self) -> int:
-        return self._afforded(RESTART_WORK, 1, MOST_RESTARTS)
+        return int(np.clip(self._afforded_steps // STEPS_PER_RESTART, 1, MOST_RESTARTS))
 
     @property
     def start_steps(self) -> int:
-        """Of EM on one batch, before a start or a move is judged."""
-        return self._afforded(STEP_WORK, LEAST_STEPS, MOST_STEPS)
+        """A start tries no further move once it has taken this many steps."""
+        return min(self._afforded_steps, POLISHES_PER_START * MOST_POLISH_STEPS)
 
-    def _afforded(self, work: float, least: int, most: int) -> int:
-        return int(np.clip(work / (self.batch_rows * self.parameters), least, most))
+    @property
+    def polish_steps(self) -> int:
+        """The most that are taken before k-means' result, or a move, is judged."""
+        return max(self.start_steps // POLISHES_PER_START, LEAST_POLISH_STEPS)
+
+    @property
+    def _afforded_steps(self) -> int:
+        row_work = self.parameters + SOFTMAX_PARAMETERS * self.components
+        return int(START_WORK // (self.batch_rows * row_work + STEP_OVERHEAD))

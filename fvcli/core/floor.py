@@ -7,6 +7,7 @@ gain without bound. A floor must stop such spikes, follow each column's units, a
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -82,28 +83,39 @@ class Survey:
 
     def floor(self, moments: Moments, share: float) -> np.ndarray:
         """(D,): the least variance that a component may have. It is always above zero."""
-        weights = moments.mass / moments.mass.sum()
-        widths = self.high - self.low
-        pooled = moments.diagonal.sum(axis=0) / moments.mass.sum()  # within components
-        whole = pooled + weights @ (moments.mean - weights @ moments.mean) ** 2
+        mass = moments.mass.sum()
+        weights = moments.mass / mass
+        pooled = moments.diagonal.sum(axis=0) / mass  # within components
         # The moments may be those of a sample, which can miss the few rows where a column is active.
-        # The two rows that hold its extremes give it this much variance on their own.
-        whole = np.maximum(whole, widths**2 / 2 * max(self.lightest / self.weight, LEAST_ROW_SHARE))
-
-        # One wide cluster or one outlier can swell the pooled variance. A tight cluster shows as a crowd of
-        # different values, and the width that the column would have if it were all that crowded is the cap.
-        with np.errstate(divide="ignore", over="ignore"):
-            typical = np.minimum(pooled, (self.weight / np.asarray(self.crowding)) ** 2)
-
-        # Rounding to a step hides a uniform error, whose variance is step^2 / 12. A column that is nearly
-        # always one value has less than that in all, and one component should find it as it is.
-        step = np.clip(self.step, np.finfo(np.float64).eps * widths, widths)
-        floor = np.maximum(share * typical, np.minimum(step**2 / 12, whole))
-
-        # A constant column has no scale. It takes its value's square or, at zero, the others' mean variance.
+        whole = np.maximum(pooled + weights @ (moments.mean - weights @ moments.mean) ** 2, self._least_whole)
+        # One wide cluster or one outlier can swell the pooled variance, and must not floor a tight cluster.
+        typical = np.minimum(pooled, self._crowded_variance)
+        # A column that is nearly always one value has less than its rounding's variance in all, and one
+        # component should find it as it is.
+        floor = np.maximum(share * typical, np.minimum(self._rounding_variance, whole))
         constant = self.constant
+        if not constant.any():
+            return floor
+        # A constant column has no scale. It takes its value's square or, at zero, the others' mean variance.
         at_zero = 1 if constant.all() else whole[~constant].mean()
         return np.where(constant, np.where(self.low == 0, at_zero, self.low**2), floor)
+
+    @cached_property
+    def _least_whole(self) -> np.ndarray:
+        """The variance that the two rows with a column's extremes give it on their own."""
+        return (self.high - self.low) ** 2 / 2 * max(self.lightest / self.weight, LEAST_ROW_SHARE)
+
+    @cached_property
+    @np.errstate(divide="ignore", over="ignore")
+    def _crowded_variance(self) -> np.ndarray:
+        """The squared width that a column would have if it were all as crowded as its tightest cluster."""
+        return (self.weight / np.asarray(self.crowding)) ** 2
+
+    @cached_property
+    def _rounding_variance(self) -> np.ndarray:
+        """Rounding to a step hides a uniform error, whose variance is step^2 / 12."""
+        widths = self.high - self.low
+        return np.clip(self.step, np.finfo(np.float64).eps * widths, widths) ** 2 / 12
 
 
 def _gaps(ordered: np.ndarray) -> np.ndarray:

@@ -97,9 +97,16 @@ def cell_means(points: np.ndarray, weights: np.ndarray, cells: np.ndarray, centr
 
 def cell_moments(rows: Rows, cells: np.ndarray, count: int, full: bool) -> Moments:
     """The moments of `rows` when each belongs wholly to its cell."""
-    parts = [Moments.of_rows(rows.take(members), full) for members in members_of(cells, count)]
-    return Moments(
-        mass=np.concatenate([part.mass for part in parts]),
-        mean=np.concatenate([part.mean for part in parts]),
-        scatter=np.concatenate([part.scatter for part in parts]),
-    )
+    dims = rows.values.shape[1]
+    weights = weights_of(rows)
+    mass = np.bincount(cells, weights, count)
+    mean = np.zeros((count, dims))
+    scatter = np.zeros((count, dims, dims) if full else (count, dims))
+    for k, members in enumerate(members_of(cells, count)):
+        if len(members):
+            offsets = rows.values[members].astype(np.float64)
+            own = weights[members]
+            mean[k] = own / mass[k] @ offsets
+            offsets -= mean[k]
+            scatter[k] = offsets.T * own @ offsets if full else own @ offsets**2
+    return Moments(mass, mean, scatter)

@@ -53,7 +53,8 @@ def merge(shards: list[Source], output: Output, admit: Admit) -> None:
 
 
 def _flatten(prefix: str, record: Moments | Survey) -> Datasets:
-    return {f"{prefix}/{name}": value for name, value in vars(record).items() if name != "model"}
+    names = [field.name for field in fields(record) if field.name != "model"]
+    return {f"{prefix}/{name}": getattr(record, name) for name in names}
 
 
 def _unflatten(container: Container, prefix: str, record: type[Moments | Survey]) -> dict[str, Any]:

@@ -172,7 +172,7 @@ class Fit:
         backend = self.machine.backend
         random = np.random.default_rng([self.options.seed, 1])
         prepare = partial(steps.apply, double=backend.double)
-        sampler = Sampler(self.spans, self.input_dims, prepare, self.effort, survey)
+        sampler = Sampler(self.spans, self.input_dims, prepare, self.effort, survey, self._sample_dtype)
         with self.machine.local.executor(self._task_bytes, held=self._held + self._start_bytes) as local:
             sample = sampler.draw(local, readers, random)
             # A far row weighs less in the sample than any does in the data, and must not count as starved.
@@ -222,10 +222,15 @@ class Fit:
         return task_bytes(self.input_dims, result_values) + SCORER_BYTES
 
     @cached_property
+    def _sample_dtype(self) -> np.dtype:
+        """float32, unless the rows or the backend need float64."""
+        stored = {span.item.fields.descriptors.array.dtype for span in self.spans if span.rows}
+        wide = any(dtype.itemsize > (4 if dtype.kind == "f" else 2) for dtype in stored)
+        return np.dtype(np.float64 if wide or self.machine.backend.double else np.float32)
+
+    @property
     def _start_bytes(self) -> int:
-        sizes = {span.item.fields.descriptors.array.dtype.itemsize for span in self.spans if span.rows}
-        in_float64 = self.machine.backend.double or max(sizes) > 4
-        return start_bytes(self.effort, value_bytes=8 if in_float64 else 4)
+        return start_bytes(self.effort, self._sample_dtype.itemsize)
 
 
 def _continuing(init: Model, options: FitOptions) -> FitOptions:

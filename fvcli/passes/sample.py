@@ -11,7 +11,7 @@ import numpy as np
 from fvcli.core.effort import Effort
 from fvcli.core.floor import Survey
 from fvcli.core.moments import Rows
-from fvcli.core.seeding import distinct, members_of, weights_of
+from fvcli.core.seeding import distinct, weights_of
 from fvcli.engine import plan
 from fvcli.engine.executor import Executor, over_blocks
 from fvcli.errors import FvError
@@ -25,7 +25,7 @@ MOST_FAR_ROWS = 64
 class Sample:
     """Rows of weight above 0, prepared for the mixture."""
 
-    batches: list[Rows]  # each a uniform sample. The first is in random order, after the far rows.
+    batches: list[Rows]  # each a uniform sample, in random order. The first begins with the far rows.
     seeds: Rows  # distinct rows of the first batch, at least one for each component
 
     @property
@@ -40,11 +40,11 @@ class Sampler:
     prepare: Prepare
     effort: Effort
     survey: Survey
+    dtype: np.dtype  # that holds the prepared rows
 
     def draw(self, local: Executor, readers: Executor, random: np.random.Generator) -> Sample:
         """The sample is read by `local`. A search of all the rows, if one is needed, goes to `readers`."""
         first, *others = self._batches(local, random)
-        first = first.take(random.permutation(len(first.values)))
         if len(first.values):
             first = self._with_far_rows(first, readers)
         seeds = distinct(first.take(slice(self.effort.seeding_rows)))
@@ -57,23 +57,28 @@ class Sampler:
         )
 
     def _batches(self, executor: Executor, random: np.random.Generator) -> list[Rows]:
-        spans = plan.sample(self.spans, self.effort.sample_rows, random)
-        deal = partial(self._dealt, int(random.integers(1 << 62)))
-        parts: list[list[Rows]] = [[] for _ in range(self.effort.batches)]
-        for hands in executor.map(deal, plan.pooled_blocks(spans, self.input_dims)):
-            for batch, hand in zip(parts, hands, strict=True):
-                batch.append(hand)
-        # Each batch's parts are let go as it is joined, so the sample is never held twice.
-        return [Rows.join(parts.pop()) for _ in range(len(parts))]
+        count = self.effort.sample_rows
+        blocks = plan.pooled_blocks(plan.sample(self.spans, count, random), self.input_dims)
+        # Each row goes straight to its random place, so the sample is never held twice.
+        places = np.split(random.permutation(count), np.cumsum([block.rows for block in blocks])[:-1])
+        # Only preprocessing can carry float32 rows beyond float32's range.
+        huge = np.abs([self.survey.low, self.survey.high]).max() > np.finfo(np.float32).max
+        values = np.empty((count, self.effort.dims), np.float64 if huge else self.dtype)
+        weights = np.ones(count)
 
-    def _dealt(self, seed: int, block: plan.Block) -> list[Rows]:
-        """A block's rows, dealt at random among the batches."""
-        rows = Rows.join([self.prepare(piece)._replace(positions=None) for piece in block.batches()])
-        if rows.weights is not None:
-            rows = rows.take(rows.weights > 0)
-        count = self.effort.batches
-        hands = np.random.default_rng([seed, block.number]).integers(count, size=len(rows.values))
-        return [rows.take(members) for members in members_of(hands, count)]
+        def fill(number: int) -> None:
+            free = places[number]
+            for piece in map(self.prepare, blocks[number].batches()):
+                own, free = np.split(free, [len(piece.values)])
+                with np.errstate(over="ignore"):  # in rows of weight 0, which the survey does not see
+                    values[own] = piece.values
+                weights[own] = weights_of(piece)
+
+        list(executor.map(fill, range(len(blocks))))
+        parts = zip(*(np.array_split(array, self.effort.batches) for array in (values, weights)), strict=True)
+        if (weights == 1).all():
+            return [Rows(part) for part, _ in parts]
+        return [Rows(part, own) if own.all() else Rows(part, own).take(own > 0) for part, own in parts]
 
     def _with_far_rows(self, batch: Rows, readers: Executor) -> Rows:
         """One wild cell among a million rows can swell a whole component, so the start must know of it."""

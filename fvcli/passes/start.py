@@ -1,7 +1,8 @@
 """Where EM starts. All of it works on a uniform sample of the rows, held in memory and cut into batches.
 
-1. k-means cuts the first batch into cells, and a few EM steps follow. The best of the restarts is kept.
-2. Moves take components from where they are little needed to where they are needed most.
+1. k-means cuts the first batch into cells, and a few EM steps follow.
+2. Moves take components from where they are little needed to where they are needed most. Of the
+   restarts, which repeat these two stages, the best is kept.
 3. One EM step on each batch in turn does, for the cost of two passes, what a dozen whole steps would.
 """
 
@@ -35,7 +36,10 @@ Result = TypeVar("Result")
 
 KMEANS_STEPS = 3
 FLOAT32_RANGE = 30  # in the columns' scales: points further out would round away the distances near them
-TOLERANCE = 1e-4  # nats a row. Smaller differences between starts are not worth finding.
+TOLERANCE = 3e-4  # nats a row: a start is polished only far enough to be compared
+MARGIN = 1e-3  # by which one must beat another
+TRIES = 3  # moves, before a round gives up
+RANKING_STEPS = 8  # EM steps cost about as much as ranking the moves
 SWEEPS = 2  # over the batches
 TILE_VALUES = 1 << 19  # of a rows x components matrix, or of the rows of the components being split
 MOST_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
@@ -44,6 +48,7 @@ MOST_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many time
 class Candidate(NamedTuple):
     step: Step
     merit: float  # nats a row
+    cost: int  # EM steps
 
 
 @dataclass(frozen=True)
@@ -57,17 +62,15 @@ class Starter:
     def best(self, restarts: int, random: np.random.Generator) -> Step:
         if self.effort.components == 1:
             return self._from_cells(np.zeros(len(self.sample.first.values), int))
-        with progress("start", restarts + 2, "steps") as advance:
-            best = None
+        best = None
+        with progress("start", restarts, "starts") as advance:
             for _ in range(restarts):
-                candidate = self._polished(self._from_cells(self._kmeans(random)))
+                candidate = self._moved(self._polished(self._from_cells(self._kmeans(random))))
                 # The margin keeps rounding from choosing between starts that reach one optimum.
-                if not best or candidate.merit > best.merit + TOLERANCE:
+                if not best or candidate.merit > best.merit + MARGIN:
                     best = candidate
                 advance(1)
             assert best
-            best = self._moved(best)
-            advance(1)
             return self._swept(best.step)
 
     def _kmeans(self, random: np.random.Generator) -> np.ndarray:
@@ -75,9 +78,10 @@ class Starter:
         batch = self.sample.first
         seeds = self.sample.seeds
         centre, scale = seeding.column_frame(seeds.values)
-        points = (batch.values - centre) / scale
+        points = batch.values - centre
+        points /= scale
         seed_points = (seeds.values - centre) / scale
-        if not self.backend.double and np.abs(points).max() < FLOAT32_RANGE:
+        if not self.backend.double and max(points.max(), -points.min()) < FLOAT32_RANGE:
             points = points.astype(np.float32)
             seed_points = seed_points.astype(np.float32)
         chosen = seeding.kmeans_plus_plus(
@@ -114,29 +118,33 @@ class Starter:
             lambda ascent: self._moments(ascent.trial, batch),
             self.maximise,
             tolerance=max(self.effort.tolerance, TOLERANCE),
-            most_steps=self.effort.start_steps,
+            most_steps=self.effort.polish_steps,
         )
         step = self.maximise(summit.moments)
         merit = summit.ascent.history[-1] - _overfit(step.mixture, max(len(batch.values), batch.total))
-        log.debug("start: %.6f a row after %d steps", merit, len(summit.ascent.history) - 1)
-        return Candidate(step, merit)
+        cost = len(summit.ascent.history)
+        log.debug("start: %.6f a row after %d steps", merit, cost)
+        return Candidate(step, merit, cost)
 
     def _moved(self, best: Candidate) -> Candidate:
-        """After rounds of moves, which end when none helps. A cheap problem gets more rounds and tries."""
-        tries = self.effort.restarts
-        if (
-            self.maximise.family.full
-            and len(self.sample.first.values) < 2 * self.effort.components * self.effort.dims
-        ):
+        """After rounds of moves, which end when none helps or the effort is spent. One is always tried."""
+        effort = self.effort
+        if self.maximise.family.full and len(self.sample.first.values) < 2 * effort.components * effort.dims:
             return best  # the halves would have too few rows for a covariance
-        for _ in range(tries):
+        left = effort.start_steps - best.cost
+        while True:
+            left -= RANKING_STEPS
             proposals = self._moves(best.step.mixture).proposals(self.sample.first.total)
-            candidates = (self._polished(self.maximise(moments)) for moments in islice(proposals, tries))
-            better = next((other for other in candidates if other.merit > best.merit + 10 * TOLERANCE), None)
-            if not better:
-                break
-            best = better
-        return best
+            before = best
+            for moments in islice(proposals, TRIES):
+                candidate = self._polished(self.maximise(moments))
+                left -= candidate.cost
+                if candidate.merit > best.merit + MARGIN:
+                    best = candidate
+                if best is not before or left <= 0:
+                    break
+            if best is before or left <= 0:
+                return best
 
     def _moves(self, mixture: Gaussians) -> Moves:
         batch = self.sample.first
@@ -202,11 +210,12 @@ def _overfit(mixture: Gaussians, rows: float) -> float:
 
 def start_bytes(effort: Effort, value_bytes: int) -> int:
     """What a start holds, when each value of its sample takes `value_bytes`."""
-    # The first batch exists again as it is shuffled, and as k-means' points in float64 and float32. The seeds
-    # exist in float64, with the sorted copies and the factors of their distances.
+    batch_rows = effort.sample_rows // effort.batches
     by_column = (
-        value_bytes * effort.sample_rows
-        + 12 * effort.sample_rows // effort.batches
-        + 40 * effort.seeding_rows
+        value_bytes * (effort.sample_rows + batch_rows)  # the first batch is copied to take the far rows
+        + 12 * batch_rows  # k-means' points, in float64 and in float32
+        + 40 * effort.seeding_rows  # the seeds in float64, sorted, and as factors of their distances
     )
-    return by_column * effort.dims + 64 * effort.sample_rows // effort.batches
+    return (
+        by_column * effort.dims + 16 * effort.sample_rows + 64 * batch_rows
+    )  # and places, weights and cells
