@@ -1,9 +1,28 @@
-"""Writers for the formats that no library here writes."""
+"""What the readers' tests share, and writers for the formats that no library here writes."""
+
+from pathlib import Path
 
 import h5py
 import numpy as np
+from numpy.testing import assert_array_equal
 
+from fvcli.containers.files import Files
+from fvcli.inputs.opening import InputOptions, open_catalog
+
+FOREIGN = Path(__file__).parent / "foreign"
 CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}
+A, B, SQUARE = (np.random.default_rng(rows).integers(100, size=(rows, 8)).astype("f4") for rows in (5, 20, 8))
+
+
+def catalog(*inputs, row_labels=False, **options):
+    return open_catalog(Files(), inputs, InputOptions(**options), row_labels)
+
+
+def check(found, expected):
+    assert list(found) == list(expected)
+    for name, rows in expected.items():
+        assert_array_equal(found[name].ravel(), np.ravel(rows))
+        assert len(found[name]) == len(rows)
 
 
 def save_vecs(path, rows):
@@ -13,8 +32,13 @@ def save_vecs(path, rows):
 
 def save_matlab73(path, variables):
     def store(group, name, value):
-        if isinstance(value, str):
-            data, kind = np.uint16([[ord(letter)] for letter in value]), "char"
+        if hasattr(value, "indptr"):
+            sparse = group.create_group(name)
+            sparse.update(data=value.data, ir=np.uint64(value.indices), jc=np.uint64(value.indptr))
+            sparse.attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=np.uint64(value.shape[0]))
+            return sparse
+        if np.asarray(value).dtype.kind == "U":
+            data, kind = np.uint16([list(map(ord, row)) for row in np.atleast_1d(value)]).T, "char"
         elif value.dtype == object:
             cells = [store(refs, f"{name}{i}", cell).ref for i, cell in enumerate(value.T.ravel())]
             data, kind = np.array(cells, h5py.ref_dtype).reshape(value.T.shape), "cell"

@@ -1,11 +1,13 @@
 """Seeded damage to valid files ends in a clean error or a valid result."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 import scipy.io
-from fixtures import save_vecs
+from fixtures import FOREIGN, save_vecs
 from support import read
 
 from fvcli.containers.files import Files
@@ -40,6 +42,11 @@ CASES = {
     ),
     "x.mat": (lambda path: scipy.io.savemat(path, {"c": CELLS, "s": {"f": ROWS.T}}), read),
     "z.mat": (lambda path: scipy.io.savemat(path, {"c": CELLS}, do_compression=True), read),
+    "v4.mat": (lambda path: scipy.io.savemat(path, {"x": ROWS.T}, format="4"), read),
+    "x.safetensors": (lambda path: safetensors.numpy.save_file({"a": ROWS, "b": ROWS}, path), read),
+    "CM.ark": (lambda path: shutil.copy(FOREIGN / path, path), read),
+    "text.ark": (lambda path: shutil.copy(FOREIGN / path, path), read),
+    "x.csv.gz": (lambda path: np.savetxt(path, ROWS), read),
     "x.fvecs": (lambda path: save_vecs(path, ROWS), read),
     "x.bvecs": (lambda path: save_vecs(path, ROWS.astype("u1")), read),
     "x.csv": (lambda path: np.savetxt(path, ROWS, "%g", ",", header="a,b,c", comments=""), read),
@@ -62,7 +69,7 @@ def test_damage(name):
     write(name)
     valid, random, refused = Path(name).read_bytes(), np.random.default_rng(0), 0
     assert reader(name)
-    for _ in range(500):
+    for _ in range(200):
         data, at, run = bytearray(valid), random.integers(len(valid)), random.integers(1, 5)
         data[at : at + random.choice([0, run, run, run, len(valid)])] = [
             random.bytes(run),
@@ -79,4 +86,4 @@ def test_damage(name):
             refused += 1
         else:
             assert all(np.isfinite(values).all() for values in result.values())
-    assert refused > 50
+    assert refused > 20

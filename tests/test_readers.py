@@ -9,7 +9,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 import scipy.io
-from fixtures import save_matlab73, save_vecs
+from fixtures import SQUARE, A, B, check, save_matlab73, save_vecs
 from numpy.testing import assert_array_equal
 from support import encode, load, read, report, run, save_hdf5, save_packed, shell
 
@@ -21,14 +21,6 @@ from fvcli.inputs.opening import InputOptions, open_catalog
 from fvcli.kinds.model import load_model
 
 RANDOM = np.random.default_rng(0)
-A, B, SQUARE = (RANDOM.integers(100, size=(rows, 8)).astype("f4") for rows in (5, 20, 8))
-
-
-def check(found, expected):
-    assert list(found) == list(expected)
-    for name, rows in expected.items():
-        assert_array_equal(found[name].ravel(), np.ravel(rows))
-        assert len(found[name]) == len(rows)
 
 
 def points(rows):

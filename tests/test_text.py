@@ -1,15 +1,17 @@
 """Tables and label files as people save them."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+from fixtures import catalog
 from numpy.testing import assert_array_equal
 from support import read, save_hdf5
 
-from fvcli.containers.files import Files
+from fvcli.containers import text as text_files
+from fvcli.containers.table import Table
 from fvcli.errors import FvError
-from fvcli.inputs.opening import InputOptions, open_catalog
 
 TABLES = {
     "plain": "1.5,2\n3,-4\n5,6e1\n",
@@ -55,8 +57,18 @@ def test_tables(text):
         ("x,y\n#DIV/0!,2\n3,4\n", "row 0 .line 2., column x, is '#DIV/0!'"),
         ("x\n####\n3\n", "row 0 .line 2."),
         ("x,y\n1,\n3,\n", "column y, is empty"),
+        ("a,b\n10,NA\nNA,NA\n1,2\n3,5\n", "line 2"),
+        ("a,b\n10,oops\nagain,oops\n1,2\n", "line 2"),
+        ("a,b,c\noops\n1,2,3\n4,5,6\n", "line 2"),
+        ("0,1\n0.5,0.1\n", "--header 0"),
+        ("0,1,2\n4,5,6\n", "--header 0"),
+        ("0\n0.5\n1.5\n", "--header 0"),
+        ("mass;len\n1.250;2,5\n980;3,5\n2.400;1,5\n", "line 2.*\n.*thousands or decimals"),
+        ("x,y\n1_0,2\n3,4\n", "'1_0', not a number"),
+        (",1.5,2\n" * 300 + "7,1.5,2\n", "line 301. has 3 cells, not 2"),
         ("1,2,note\n3,4\n5,6\n", "3 cells, not 2"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_table_in_doubt_names_the_cause(text, cause):
     Path("t.csv").write_text(text)
@@ -76,12 +88,79 @@ def test_columns_by_name_in_any_case_or_by_number():
     assert_array_equal(read("t.csv", columns="2, petal length")["t"], [[2, 1], [4, 3]])
 
 
+def test_the_headers_line_can_be_given():
+    Path("t.csv").write_text("0,1\n2,3\n")
+    assert_array_equal(read("t.csv", header=0)["t"], [[0, 1], [2, 3]])
+    assert_array_equal(read("t.csv", header=1)["t"], [[2, 3]])
+    Path("u.csv").write_text("0,1,kind\n2,3,a\n")
+    assert_array_equal(read("u.csv", label_column="kind")["u/0"], [[2, 3]])
+
+
+def test_tidy_tables_are_parsed_once_and_in_bulk(monkeypatch):
+    values = np.random.default_rng(0).normal(size=(40, 3))
+    for i in range(30):
+        rows = (f'{x!r},"a, b",{y!r},p{i},{z!r},\n' for x, y, z in values.tolist())
+        Path(f"{i}.csv").write_text("x,kind,y,who,z,\n" + "".join(rows))
+    parsed = []
+    real = np.loadtxt
+    monkeypatch.setattr(np, "loadtxt", lambda lines, **how: parsed.extend(lines) or real(lines, **how))
+    monkeypatch.setattr(Table, "_parse_cells", None)
+    monkeypatch.setattr(text_files, "BATCH_CHARACTERS", 1000)
+    found = catalog(".", label_column="kind", groups="who")
+    assert_array_equal([item.read(0, 1).values[0] for item in found.items], np.tile(values, (30, 1)))
+    assert (found.labels[-1], found.groups[-1], len(parsed)) == ("a, b", "p29", 30 * 40)
+
+
+def numbered(table, **options):
+    """The catalog of the items 0 to 2, labelled by `table`."""
+    os.makedirs("d", exist_ok=True)
+    for i in range(3):
+        np.save(f"d/{i}.npy", np.ones((2, 2)))
+    Path("labels").write_text(table)
+    return catalog("d", labels="labels", **options)
+
+
+def test_row_numbers_are_not_taken_for_names():
+    assert numbered(",image_id,label\n0,2,c\n1,0,a\n2,1,b\n").labels == ["a", "b", "c"]
+    assert numbered("fold,file,label\n0,2.jpg,c\n1,0.jpg,a\n0,1.jpg,b\n").labels == ["a", "b", "c"]
+    two_could_be = "id,filename,label\n0,2.jpg,c\n1,0.jpg,a\n2,1.jpg,b\n"
+    assert numbered(two_could_be, name_column="filename").labels == ["a", "b", "c"]
+    for table in (two_could_be, "id,path,label\n0,x/2.jpg,c\n1,x/0.jpg,a\n2,x/1.jpg,b\n"):
+        with pytest.raises(FvError, match="--name-column"):
+            numbered(table)
+
+
+def test_a_name_matches_with_or_without_its_suffix():
+    save_hdf5("x.h5", {name: np.ones((2, 2)) for name in ("a/b.jpg", "slide.01", "slide.02")})
+    Path("labels").write_text("a/b,x\nslide.01.svs,y\nslide.02,z\nslide,other\n")
+    assert catalog("x.h5", labels="labels").labels == ["x", "y", "z"]
+
+
+def test_a_wide_label_table_with_groups():
+    table = "case_id,slide,site,Grade\np,0,n,low\np,1,s,high\nq,2,s,low\n"
+    found = numbered(table, label_column="grade")
+    assert (found.labels, found.groups) == (["low", "high", "low"], ["p", "p", "q"])
+    assert numbered(table, label_column="3", groups="site").groups == ["n", "s", "s"]
+
+
+def test_labels_from_an_array():
+    np.save("x.npy", np.ones((3, 2, 2)))
+    np.save("y.npy", [2.0, 1.0, 2.0])
+    np.save("z.npy", ["dz", "dZ", "dz"])
+    np.save("one_hot.npy", np.eye(3))
+    assert catalog("x.npy", labels="y.npy").labels == ["2", "1", "2"]
+    assert catalog("x.npy", labels="z.npy", exact_labels=True).labels == ["dz", "dZ", "dz"]
+    for name, cause in {"z.npy": "--exact-labels", "one_hot.npy": "not one list"}.items():
+        with pytest.raises(FvError, match=cause):
+            catalog("x.npy", labels=name)
+
+
 def labels(text, input="x.h5"):
     save_hdf5("x.h5", {name: np.ones((2, 2)) for name in ("im1", "im 2", "im10")})
     np.save("x.npy", np.ones((3, 2, 2)))
     Path("labels").write_bytes(text.encode())
-    catalog = open_catalog(Files(), [input], InputOptions(labels="labels"))
-    return dict(zip(catalog.names, catalog.labels, strict=True))
+    found = catalog(input, labels="labels")
+    return dict(zip(found.names, found.labels, strict=True))
 
 
 @pytest.mark.parametrize(

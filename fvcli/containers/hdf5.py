@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import weakref
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 
@@ -34,7 +35,7 @@ MOST_METADATA_CACHE = 128 << 20  # HDF5's own limit
 MISSING = ("_FillValue", "missing_value")  # netCDF's attributes for the value that stands for none
 PACKING = ("scale_factor", "add_offset", *MISSING)
 SPARSE_PARTS = {b"data", b"indices", b"indptr"}  # as AnnData and SciPy name them
-PIPED = FvError("it refers to other files, which a pipe does not bring", "Give it by its path.")
+PIPED = ("it refers to other files, which a pipe does not bring", "Give it by its path.")
 
 
 class Hdf5(Container):
@@ -52,8 +53,9 @@ class Hdf5(Container):
         super().__init__(source)
         if source.spooled:  # HDF5 cannot open an unlinked file by its path
             self.file = h5py.File(open(source.path, "rb"), "r")  # noqa: SIM115 (closed with the container)
+            weakref.finalize(self, self.file.close)  # HDF5 crashes if it is still open when Python has ended
             if self.file.id.links.visit(lambda _, link: link.type == h5l.TYPE_EXTERNAL or None, info=True):
-                raise PIPED
+                raise FvError(*PIPED)
         else:
             self.file = open_file(source.path)
         _bound_metadata_cache(self.file)
@@ -138,7 +140,7 @@ class Hdf5(Container):
         settings = node.get_create_plist()
         chunks = settings.get_chunk() if settings.get_layout() == h5d.CHUNKED else None
         if self.source.spooled and settings.get_layout() == h5d.VIRTUAL:
-            raise PIPED
+            raise FvError(*PIPED)
         return Stored(
             self.source, key, shape, dtype, chunks=chunks, problem=storage_problem(node, self.linked)
         )

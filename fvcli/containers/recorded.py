@@ -39,7 +39,7 @@ def numbers(container: Container, key: str) -> np.ndarray:
     stored = container.array(key)
     if stored is None:
         raise FvError(f"it has no `{key}`", DAMAGED)
-    values = np.array(read(stored), np.float64, order="C")
+    values = read(stored)
     if not np.isfinite(values).all():
         raise FvError(f"its `{key}` holds NaN or infinity", "Make it again from finite data.")
-    return values
+    return np.array(values, np.float64, order="C")

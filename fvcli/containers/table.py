@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 from functools import cache
 from itertools import chain, groupby
 
@@ -106,8 +107,9 @@ class Table(Container):
         if header.decimal_comma:
             lines = [line.replace(",", ".") for line in lines]
         # Spreadsheets pad every line with the same empty cells.
-        padding = 0 if header.separator == " " else first.count(header.separator) + 1 - header.width
-        width = header.width + (max(padding, 0) if first.rstrip("\n").endswith(header.separator) else 0)
+        padded = header.separator != " " and first.rstrip("\n").endswith(header.separator)
+        cells = next(csv.reader([first], delimiter=header.separator)) if padded else []
+        width = max(header.width, len(cells))
         numbers_at = set(self._numbers_at)
         if not numbers_at.isdisjoint(self._texts_at.values()):
             return None
