@@ -21,7 +21,7 @@ from fvcli.output.checkpoint import Checkpoint
 from fvcli.output.publish import Output
 
 JOBS = {
-    "fit-gmm": "fit-gmm x.h5 -k 4 --root --pca 8 --tol 0 --max-iter 6 --threads 1",
+    "fit-gmm": "fit-gmm x.h5 -k 4 --root --pca 8 --tol 0 --max-iter 6 --restarts 1 --threads 1",
     "encode": "encode x.h5 -m m.npz --on-error skip --threads 1",
 }
 FOLDER = Path("out.h5.resume")
@@ -39,7 +39,9 @@ def job(request, monkeypatch):
     random = np.random.default_rng(0)
     save_mixture("m.npz", weights=[0.25] * 4, means=random.random((4, 16)), variances=np.ones((4, 16)))
     for version in (1, 0):
-        items = [random.random((rows, 16), "f4") for rows in [3000] * 12 + [20_000] + [3000] * 12]
+        # encode saves after blocks, so it needs many, and an item that takes several.
+        sizes = [3000] * 12 + [20_000] + [3000] * 12 if request.param == "encode" else [300, 200]
+        items = [random.random((rows, 16), "f4") for rows in sizes]
         if request.param == "encode":
             items[1][0] = items[-2][0] = np.nan
         shutil.copy(save_packed("x.h5", items), f"input-{version}.h5")

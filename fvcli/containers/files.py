@@ -10,7 +10,7 @@ from typing import NamedTuple
 from fvcli.containers.arrays import Container
 from fvcli.containers.formats import open_container
 from fvcli.containers.recorded import require_whole
-from fvcli.containers.source import Source, Spool, reading
+from fvcli.containers.source import MachineError, Source, Spool, reading
 from fvcli.errors import FvError, UsageError
 
 
@@ -79,7 +79,7 @@ class Files:
         for path, version in self._versions.items():
             if not os.path.exists(path) or Version.of(os.stat(path)) != version:
                 cause = f"{path} changed while the job ran"
-                raise FvError(cause, "Nothing was written. Run it again once the file is settled.")
+                raise MachineError(cause, "Nothing was written. Run it again once the file is settled.")
 
     def includes(self, path: str) -> bool:
         """Whether the existing file at `path` is an input, under that name or any other."""

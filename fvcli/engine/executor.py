@@ -69,8 +69,8 @@ class Machine:
         if not self.budget or self.memory != self.budget.usual:
             object.__setattr__(self, "budget", Budget(self.memory or None))
             object.__setattr__(self, "memory", self.budget.usual)
-        if self.scheduler and self.backend.name == "cuda":
-            cause = "--backend cuda does not run under --scheduler"
+        if self.scheduler and not self.backend.runs_on_workers:
+            cause = f"--backend {self.backend.name} does not run under --scheduler"
             raise UsageError(cause, "Give each GPU a --shard instead.")
 
     @property

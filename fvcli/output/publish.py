@@ -143,7 +143,9 @@ class Output:
 
 def append(file: IO[bytes], data: memoryview) -> None:
     """Write, and start the bytes on their way to the disk, so that the final sync has little to wait for."""
-    start = file.tell()
+    start = file.tell() // COPY_BYTES * COPY_BYTES
     file.write(data)
-    if hasattr(os, "posix_fadvise") and data.nbytes >= COPY_BYTES:
-        os.posix_fadvise(file.fileno(), start, data.nbytes, os.POSIX_FADV_DONTNEED)
+    stop = file.tell() // COPY_BYTES * COPY_BYTES
+    # Only whole megabytes: a page that is sent before it is full would be written twice.
+    if hasattr(os, "posix_fadvise") and stop > start:
+        os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)

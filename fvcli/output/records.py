@@ -21,9 +21,12 @@ def to_json(value: Any) -> str:
 
 
 def attributes(kind: str, model: str, options: dict[str, Any], **more: Any) -> dict[str, Any]:
-    """What every file says of itself. `model` is a fingerprint, or empty."""
+    """What every file says of itself. `model` is a fingerprint, or empty.
+
+    The options are sorted, so that the bytes do not depend on the way by which they came.
+    """
     head = {"fvcli_kind": kind, "format_version": FORMAT_VERSION, "model_fingerprint": model}
-    return {**head, "options": to_json(options), **more}
+    return {**head, "options": to_json(dict(sorted(options.items()))), **more}
 
 
 class _Forgiving:
