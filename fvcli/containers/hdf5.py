@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import weakref
 from collections.abc import Iterator
 from functools import cache, cached_property, lru_cache
 
@@ -51,13 +50,10 @@ class Hdf5(Container):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        if source.spooled:  # HDF5 cannot open an unlinked file by its path
-            self.file = h5py.File(open(source.path, "rb"), "r")  # noqa: SIM115 (closed with the container)
-            weakref.finalize(self, self.file.close)  # HDF5 crashes if it is still open when Python has ended
-            if self.file.id.links.visit(lambda _, link: link.type == h5l.TYPE_EXTERNAL or None, info=True):
-                raise FvError(*PIPED)
-        else:
-            self.file = open_file(source.path)
+        # The usual driver refuses the path of an unlinked file.
+        self.file = open_file(source.path, driver="stdio" if source.spooled else None)
+        if source.spooled and self.file.id.links.visit(_is_external, info=True):
+            raise FvError(*PIPED)
         _bound_metadata_cache(self.file)
         self._number = self.file.id.fileno
 
@@ -144,6 +140,10 @@ class Hdf5(Container):
         return Stored(
             self.source, key, shape, dtype, chunks=chunks, problem=storage_problem(node, self.linked)
         )
+
+
+def _is_external(name: bytes, link: h5l.LinkInfo) -> bool | None:
+    return link.type == h5l.TYPE_EXTERNAL or None  # None lets the visit go on
 
 
 def _bound_metadata_cache(file: h5py.File) -> None:

@@ -15,9 +15,9 @@ from fvcli.errors import FvError
 MOST_NESTING = 16  # of virtual datasets, which may otherwise refer to each other for ever
 
 
-def open_file(path: str) -> h5py.File:
+def open_file(path: str, driver: str | None = None) -> h5py.File:
     # Some cluster file systems refuse locks, and a reader needs none.
-    return h5py.File(path, "r", locking=False)
+    return h5py.File(path, "r", driver=driver, locking=False)
 
 
 def storage_problem(node: h5d.DatasetID, linked: set[str], depth: int = 0) -> FvError | None:

@@ -54,7 +54,9 @@ class Table(Container):
         self._count = 0
         lines_before = header.line
         for batch in chain([first_batch[header.line :]], batches):
-            lines = ["\n" if line == repeated or COMMENT.match(line) else line for line in batch]
+            lines = batch
+            if repeated in batch or "#" in "".join(batch):  # blanked, to keep the lines' numbers
+                lines = ["\n" if line == repeated or COMMENT.match(line) else line for line in batch]
             numbers, texts = self._parse_tidy(lines) or self._parse_cells(lines, lines_before)
             self._spool.write(numbers.tobytes())
             for key, cells in zip(self._texts_at, texts, strict=True):
@@ -101,7 +103,7 @@ class Table(Container):
         """The lines through NumPy's C parser, or None if anything in them needs a closer look."""
         header = self._header
         first = next(filter(str.strip, lines), None)
-        points = any("." in line for line in lines)
+        points = "." in "".join(lines)
         if first is None or (points and header.decimal_comma):
             return None
         if header.decimal_comma:
