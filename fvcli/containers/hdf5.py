@@ -135,11 +135,9 @@ class Hdf5(Container):
             return Stored(self.source, key, shape, dtype, offset)
         settings = node.get_create_plist()
         chunks = settings.get_chunk() if settings.get_layout() == h5d.CHUNKED else None
-        if self.source.spooled and settings.get_layout() == h5d.VIRTUAL:
-            raise FvError(*PIPED)
-        return Stored(
-            self.source, key, shape, dtype, chunks=chunks, problem=storage_problem(node, self.linked)
-        )
+        piped = self.source.spooled and settings.get_layout() == h5d.VIRTUAL
+        problem = FvError(*PIPED) if piped else storage_problem(node, self.linked)
+        return Stored(self.source, key, shape, dtype, chunks=chunks, problem=problem)
 
 
 def _is_external(name: bytes, link: h5l.LinkInfo) -> bool | None:

@@ -99,7 +99,9 @@ class Header:
                 )
                 if not is_words and len(row.cells) >= self.width and (values or under_header):
                     break
-                is_header = names and is_words
+                # A line of units, such as cm,cm, must not take the place of the names above it.
+                distinct = len(set(names) - {""}) == len(names) - names.count("")
+                is_header = names and is_words and (distinct or not under_header)
                 is_title = is_words or (not values and len(row.cells) != self.width)
             if is_header:
                 header = row
