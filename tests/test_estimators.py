@@ -1,11 +1,14 @@
 import pickle
 
+import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import mixture as sklearn_mixture
 from sklearn.base import clone
 from sklearn.datasets import load_iris
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -13,6 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import SAMPLE, load, run
 
 from fvcli import FisherVectorEncoder, GaussianMixture
+from fvcli.estimators.conventions import machine_for
 
 IRIS = load_iris().data
 
@@ -30,7 +34,7 @@ def test_it_equals_the_command_line(items):
     assert_array_equal(
         FisherVectorEncoder.load("cli.h5", preset="vlfeat", power=0.4).transform(items), np.load("cli.npy")
     )
-    encoder.save("python.h5")
+    encoder.set_params(preset="auto", power=None).save("python.h5")
     assert open("python.h5", "rb").read() == open("cli.h5", "rb").read()  # noqa: SIM115
 
 
@@ -78,3 +82,59 @@ def test_partial_fit_learns_from_every_batch():
 def test_samples_follow_the_model():
     fitted = GaussianMixture(covariance_type="full", random_state=0).fit(IRIS)
     assert_allclose(np.cov(fitted.sample(100_000)[0].T), fitted.covariances_[0], atol=0.03)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"power": 1},
+        {"preset": "vlad"},
+        {"parts": ["means"], "temperature": 3},
+        {"information": "empirical"},
+        {"information": "exact", "diagonal": True},
+    ],
+    ids=str,
+)
+def test_a_saved_encoder_gives_the_same_vectors(items, options):
+    encoder = FisherVectorEncoder(2, pca=4, n_init=1, **options).fit(items[:10])
+    encoder.save("model.h5")
+    assert_array_equal(
+        FisherVectorEncoder.load("model.h5").transform(items[-3:]), encoder.transform(items[-3:])
+    )
+    plain = FisherVectorEncoder(2, pca=4, n_init=1, preset="plain").fit(items[:10])
+    assert_array_equal(
+        FisherVectorEncoder.load("model.h5", preset="plain").transform(items[-3:]),
+        plain.transform(items[-3:]),
+    )
+
+
+def test_a_saved_mixture_keeps_its_columns():
+    table = pd.DataFrame(IRIS, columns=list("abcd"))
+    fitted = GaussianMixture(2, covariance_type="full", random_state=0).fit(table)
+    fitted.save("model.h5")
+    loaded = GaussianMixture.load("model.h5")
+    assert_array_equal(loaded.score_samples(table), fitted.score_samples(table))
+    assert (loaded.n_iter_, loaded.lower_bound_) == (fitted.n_iter_, fitted.lower_bound_)
+    with pytest.raises(ValueError, match="feature names"):
+        loaded.predict(table[list("dcba")])
+
+
+def test_vectors_come_as_a_named_table(items):
+    encoder = FisherVectorEncoder(2, pca=4, n_init=1).set_output(transform="pandas")
+    table = encoder.fit_transform(items[:10])
+    assert table.shape == (10, 18)
+    assert list(table.columns) == list(encoder.get_feature_names_out())
+
+
+def test_n_jobs_means_what_it_does_in_scikit_learn():
+    cores = joblib.cpu_count()
+    assert [machine_for(n).threads for n in (None, 3, -1, -2)] == [1, 3, cores, max(cores - 1, 1)]
+    with joblib.parallel_config(backend="threading", n_jobs=4):
+        assert machine_for(None).threads == 4
+
+
+def test_an_unfinished_fit_warns(items):
+    with pytest.warns(ConvergenceWarning):
+        GaussianMixture(5, max_iter=1, n_init=1, tol=1e-12, random_state=0).fit(IRIS)
+    with pytest.warns(ConvergenceWarning):
+        FisherVectorEncoder(5, pca=4, max_iter=1, n_init=1, tol=1e-12).fit(items[:10])

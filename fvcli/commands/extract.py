@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fvcli.containers.files import Files
-from fvcli.containers.source import Source
+from fvcli.containers.source import MachineError, Source
 from fvcli.core.mixture import digest
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
@@ -56,7 +56,7 @@ class Roster:
 
     def reject(self, name: str, error: FvError) -> None:
         """Stop, or under --on-error skip record the image and go on."""
-        if not self.skipping:
+        if not self.skipping or isinstance(error, MachineError):  # a full disk is no fault of the image
             raise error
         log.warning("skipped %s", error.cause)
         self.rows.pop(name, None)

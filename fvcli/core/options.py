@@ -85,6 +85,10 @@ def with_defaults(recorded: dict[str, Any]) -> dict[str, Any]:
     return defaults | recorded if "parts" in recorded else recorded
 
 
+# The options that a user can give. The others come only with a preset.
+TYPED_OPTIONS = tuple(
+    f.name for f in fields(VectorOptions) if f.name not in ("negate_variances", "vlad", "soften")
+)
 DEFAULT_PRESET = "auto"
 PRESETS = {
     "auto": VectorOptions(soften=True),

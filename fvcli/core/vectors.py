@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -81,16 +81,6 @@ class Recipe:
         k = self.mixture.components
         return np.concatenate([np.arange(k).repeat((part.stop - part.start) // k) for part in self._parts])
 
-    @cached_property
-    def improved_run(self) -> slice | None:
-        """The run of the score whose signed square root, at unit length, is the vector; if there is one."""
-        options = self.options
-        if options.information != "closed-form" or options.power != 0.5 or options.norm != "l2":
-            return None
-        run = slice(self._parts[0].start, self._parts[-1].stop)
-        unbroken = options.cells == 1 and run.stop - run.start == self.length
-        return run if unbroken and self._signs is None else None
-
     @property
     def cell_length(self) -> int:
         return sum(part.stop - part.start for part in self._parts)
@@ -116,11 +106,6 @@ class Recipe:
             x, y = np.minimum((rows.positions * (across, down)).astype(int), (across - 1, down - 1)).T
             cells += [rows.take(y * across + x == cell) for cell in range(down * across)]
         return cells
-
-    def finish(self, scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        vector = np.concatenate([self.finish_cell(*cell) for cell in zip(scores, totals, strict=True)])
-        self.join_cells(vector)
-        return vector
 
     def finish_cell(self, score: np.ndarray, total: float) -> np.ndarray:
         """One cell's part of the vector, from its rows' summed closed-form score (F,) and total weight."""
@@ -212,13 +197,3 @@ def normalise(vector: np.ndarray) -> None:
         vector /= np.abs(vector).max()
         squared = float(vector @ vector)
     vector *= 1 / np.sqrt(squared or 1).item()
-
-
-def residual_sums(means: np.ndarray, rows: Rows) -> np.ndarray:
-    """VLAD's (K, D) sums of each row's offset from its nearest mean."""
-    centre = means.mean(axis=0)
-    values, centred = rows.values.astype(np.float64), means - centre
-    nearest = ((values - centre) @ centred.T - 0.5 * (centred * centred).sum(axis=1)).argmax(axis=1)
-    offsets = (values - means[nearest]) * (1 if rows.weights is None else rows.weights[:, None])
-    places = nearest[:, None] * means.shape[1] + np.arange(means.shape[1])
-    return np.bincount(places.ravel(), offsets.ravel(), means.size).reshape(means.shape)

@@ -1,8 +1,8 @@
-"""Model files: fvcli's own, an .npz of parameters, and VLFeat's mixtures in .mat."""
+"""A model's file: its mixture, its preprocessing, and what the fit recorded."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,16 +44,38 @@ def model_record(model: Model) -> tuple[dict[str, Any], Datasets]:
         datasets["activity"] = softening.activity
         described["softening"] = to_json({name: getattr(softening, name) for name in SOFTENING})
     kind = "estimate" if model.classes else "mixture"
-    return attributes(
-        kind, model.fingerprint, model.options, **described, report=to_json(model.report)
-    ), datasets
+    described["report"] = to_json(model.report)
+    return attributes(kind, model.fingerprint, model.options, **described), datasets
 
 
-def save_model(output: Output, model: Model) -> None:
-    write_record(output, *model_record(model))
+class SavedRecipe(NamedTuple):
+    """The vector options that the Python encoder keeps beside its model. The commands take their own."""
+
+    options: dict[str, Any]  # as `vector_options` takes them
+    whitener: np.ndarray | None = None
+    reference: str = ""
 
 
-def load_model(files: Files, argument: str) -> Model:
+def save_model(output: Output, model: Model, recipe: SavedRecipe | None = None) -> None:
+    attrs, datasets = model_record(model)
+    if recipe and recipe.options:
+        attrs["encoder"] = to_json({"options": recipe.options, "reference": recipe.reference})
+        if recipe.whitener is not None:
+            datasets["whitener"] = recipe.whitener
+    write_record(output, attrs, datasets)
+
+
+def load_recipe(files: Files, argument: str) -> SavedRecipe:
+    container = files.open_whole(split_path(argument)[0])
+    with reading(container.source.name):
+        if not (stored := recorded(container, "encoder")):
+            return SavedRecipe({})
+        whitener = numbers(container, "whitener") if container.array("whitener") else None
+        return SavedRecipe(stored["options"], whitener, stored["reference"])
+
+
+def load_model(files: Files, argument: str, *, centres: bool = False) -> Model:
+    """With `centres`, a bare matrix of them counts as a model too, which is all that VLAD needs."""
     path, inside = split_path(argument)
     container = files.open_whole(path)
     with reading(container.source.name):
@@ -62,7 +84,7 @@ def load_model(files: Files, argument: str) -> Model:
             raise FvError("it is a classifier, not a model of descriptors", "Give it to predict.")
         if kind not in (None, "mixture", "estimate"):
             raise FvError(f"it is a {kind} file, not a model", "Make a model with fit-gmm or mle.")
-        model = read_model(container, inside)
+        model = read_model(container, inside, centres=centres)
         require_density(model)
     return model
 
@@ -80,32 +102,19 @@ def describe(container: Container) -> dict[str, Any]:
     }
 
 
-def read_model(container: Container, inside: str = "") -> Model:
+def read_model(container: Container, inside: str = "", *, centres: bool = False) -> Model:
     """The model as it is stored. That of mle may be singular."""
-    mixture, attrs = read_mixture(container, inside), container.attributes
-    if not attrs:
+    mixture = read_mixture(container, inside, centres=centres)
+    if not container.attributes:
         return Model(mixture)
-
-    def optional(key: str) -> np.ndarray | None:
-        return numbers(container, key) if container.array(key) else None
-
-    projection, origin = optional("pca_projection"), optional("pca_origin")
-    steps = Preprocess(bool(attrs["root"]), projection, origin, bool(attrs["positions"]))
-    constant, history = (
-        () if a is None else a.tolist() for a in map(optional, ("constant_columns", "log_likelihood"))
-    )
-    if projection is not None and (
-        origin is None or projection.shape != (mixture.dims - 2 * steps.positions, origin.size)
-    ):
-        raise FvError("its PCA does not fit its mixture", DAMAGED)
+    constant = _optional(container, "constant_columns")
+    history = _optional(container, "log_likelihood")
     classes = tuple(container.texts("labels") or ())
-    if len(classes) not in (0, mixture.components) or not all(
-        0 <= column < mixture.dims for column in constant
-    ):
+    if len(classes) not in (0, mixture.components) or not all(0 <= at < mixture.dims for at in constant):
         raise FvError("its labels or constant columns do not fit its mixture", DAMAGED)
     return Model(
         mixture,
-        steps,
+        _preprocess(container, mixture.dims),
         constant=tuple(map(int, constant)),
         classes=classes,
         history=tuple(history),
@@ -115,6 +124,22 @@ def read_model(container: Container, inside: str = "") -> Model:
         columns=tuple(container.texts("columns") or ()),
         softening=_softening(container, mixture.dims),
     )
+
+
+def _optional(container: Container, key: str) -> list[float]:
+    return numbers(container, key).tolist() if container.array(key) else []
+
+
+def _preprocess(container: Container, dims: int) -> Preprocess:
+    root = bool(container.attributes["root"])
+    positions = bool(container.attributes["positions"])
+    if not container.array("pca_projection"):
+        return Preprocess(root, positions=positions)
+    projection = numbers(container, "pca_projection")
+    origin = numbers(container, "pca_origin")
+    if projection.shape != (dims - 2 * positions, origin.size):
+        raise FvError("its PCA does not fit its mixture", DAMAGED)
+    return Preprocess(root, projection, origin, positions)
 
 
 def _softening(container: Container, dims: int) -> Softening | None:
