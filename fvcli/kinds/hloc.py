@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import h5py
+import numpy as np
 
 from fvcli.containers.arrays import Stored
 from fvcli.containers.source import Source
@@ -20,6 +22,7 @@ class Hloc(NamedTuple):
     names: list[str]
     labels: list[str] | None
     groups: list[str] | None
+    counts: np.ndarray | None
     in_written_order: bool  # or else in the order of their names
 
     @property
@@ -46,7 +49,7 @@ def find_hloc(source: Source, arrays: list[Stored]) -> Hloc | None:
             raise FvError(cause, "Make all the items' vectors in one way.")
     with source.open() as stream, h5py.File(stream, "r") as file:
         notes = {name: dict(file[name].attrs) for name in found}
-    in_written_order = all("index" in note for note in notes.values())
+    in_written_order = _all_have(notes.values(), "index")
     names = sorted(found, key=lambda name: notes[name]["index"]) if in_written_order else list(found)
     in_order = [notes[name] for name in names]
     return Hloc(
@@ -54,10 +57,14 @@ def find_hloc(source: Source, arrays: list[Stored]) -> Hloc | None:
         names,
         labels=_texts(in_order, "label"),
         groups=_texts(in_order, "group"),
+        counts=np.array([note["count"] for note in in_order]) if _all_have(in_order, "count") else None,
         in_written_order=in_written_order,
     )
 
 
 def _texts(notes: list[dict[str, Any]], key: str) -> list[str] | None:
-    """If every item has one."""
-    return [str(note[key]) for note in notes] if all(key in note for note in notes) else None
+    return [str(note[key]) for note in notes] if _all_have(notes, key) else None
+
+
+def _all_have(notes: Iterable[dict[str, Any]], key: str) -> bool:
+    return all(key in note for note in notes)

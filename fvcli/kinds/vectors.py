@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
 
 from fvcli.containers.arrays import Container, Stored
 from fvcli.containers.files import Files
-from fvcli.containers.formats import read, read_texts
+from fvcli.containers.formats import open_container, read, read_texts
 from fvcli.containers.recorded import kind_of, recorded
 from fvcli.containers.source import DAMAGED, Source, reading
+from fvcli.core.codes import STORED_TYPES, Reduction, gain_of, recipe_of
 from fvcli.core.mixture import digest
 from fvcli.core.options import with_defaults
-from fvcli.errors import FvError, listing, located
-from fvcli.inputs.arguments import Entry, expand
+from fvcli.errors import FvError, UsageError, listing, located
+from fvcli.inputs.arguments import expand
 from fvcli.inputs.catalog import Catalog, printable
 from fvcli.inputs.discover import MOST_ITEMS
 from fvcli.inputs.items import all_finite
@@ -25,8 +28,9 @@ from fvcli.inputs.labels import label_names
 from fvcli.inputs.opening import InputOptions
 from fvcli.inputs.selection import select
 from fvcli.kinds.hloc import find_hloc
-from fvcli.kinds.joining import join_matrices
+from fvcli.kinds.joining import SKIPPED, join_matrices
 from fvcli.output.existing import Existing
+from fvcli.output.marks import NPY_HEADER_BYTES, npy_kind
 from fvcli.output.matrices import Admit
 from fvcli.output.publish import Output
 from fvcli.output.records import Datasets
@@ -35,6 +39,11 @@ log = logging.getLogger("fvcli")
 PIECE_VALUES = 1 << 20
 PROBED_ROWS = 16
 PROBED_COLUMNS = 4096
+FORMATS_OF_CODES = {
+    "float16": ("h5", "npy", "npz", "safetensors", "hloc", "fvecs", "csv", "tsv", "libsvm"),
+    "int8": ("h5", "npy", "npz", "safetensors", "mat", "hloc"),
+    "sign": ("h5", "npy", "npz", "safetensors", "mat"),
+}
 NOT_VECTORS = "For descriptors, add -m MODEL; for one matrix among several, give FILE::PATH."
 
 
@@ -42,7 +51,7 @@ NOT_VECTORS = "For descriptors, add -m MODEL; for one matrix among several, give
 class Vectors:
     """Some rows of a stored matrix, and what is known of them. It holds no values, so it is cheap to send."""
 
-    matrix: Stored  # (items, F)
+    matrix: Stored  # (items, F), or the codes that reduce made
     rows: np.ndarray  # the chosen rows of the matrix; each list below has an entry for each of them
     names: list[str]
     labels: list[str] | None = None
@@ -52,14 +61,19 @@ class Vectors:
     inputs: str = ""  # the fingerprint of the descriptors, when the vectors were only just made
     groups: list[str] | None = None  # such as patients
     apart: list[Stored] | None = None  # each (F,), where the file has an array for each item and no matrix
+    counts: np.ndarray | None = None  # of each item's descriptors
 
     @property
     def file(self) -> str:
         return self.matrix.source.name
 
     @property
+    def reduction(self) -> Reduction | None:
+        return Reduction.of(self.options)
+
+    @property
     def length(self) -> int:
-        return self.matrix.shape[1]
+        return self.reduction.length if self.reduction else self.matrix.shape[1]
 
     @property
     def dtype(self) -> np.dtype:
@@ -69,24 +83,43 @@ class Vectors:
     def part(self, places: range | list[int]) -> Vectors:
         return replace(
             self,
-            rows=self.rows[places],
-            names=[self.names[i] for i in places],
-            labels=self.labels and [self.labels[i] for i in places],
-            groups=self.groups and [self.groups[i] for i in places],
-            apart=self.apart and [self.apart[i] for i in places],
+            rows=_take(self.rows, places),
+            names=_take(self.names, places),
+            labels=_take(self.labels, places),
+            groups=_take(self.groups, places),
+            apart=_take(self.apart, places),
+            counts=_take(self.counts, places),
         )
+
+    def parts(self, most_rows: int) -> Iterator[Vectors]:
+        """All the rows, in order."""
+        for start in range(0, len(self.rows), most_rows):
+            yield self.part(range(start, min(start + most_rows, len(self.rows))))
 
     def choose(self, files: Files, options: InputOptions) -> Vectors:
         """Apply --select. Labels and groups that the options give take the place of the stored ones."""
         with located(self.file):
             places = select(files, self.names, options.select)
-        chosen = self.part(places)
+        chosen = self.part(places) if options.select else self
         given = label_names(files, options, self.names, places, self.sorted_by_name)
         return replace(chosen, labels=given.labels or chosen.labels, groups=given.groups or chosen.groups)
 
     def read(self, columns: slice | None = None) -> np.ndarray:
-        """(rows, columns), in the stored type."""
+        """(rows, columns). Codes come as the unit vectors that they stand for, and others as stored."""
         columns = columns or slice(0, self.length)
+        reduction = self.reduction
+        if not reduction:
+            return self.read_stored(columns)
+        if reduction.type != "sign":
+            return reduction.from_codes(self.read_stored(columns))
+        first_byte, skipped_bits = divmod(columns.start, 8)
+        codes = self.read_stored(slice(first_byte, math.ceil(columns.stop / 8)))
+        values = reduction.from_codes(codes)
+        return values[:, skipped_bits : skipped_bits + columns.stop - columns.start]
+
+    def read_stored(self, columns: slice | None = None) -> np.ndarray:
+        """Some columns of the matrix, just as the file has them."""
+        columns = columns or slice(0, self.matrix.shape[1])
         with located(self.file):
             if self.apart:
                 return np.stack([read(vector, (columns,)) for vector in self.apart])
@@ -96,9 +129,7 @@ class Vectors:
 
     def blocks(self) -> Iterator[np.ndarray]:
         """All the vectors, a few at a time, each checked to be finite."""
-        step = max(PIECE_VALUES // self.length, 1)
-        for start in range(0, len(self.rows), step):
-            part = self.part(range(start, min(start + step, len(self.rows))))
+        for part in self.parts(max(PIECE_VALUES // self.length, 1)):
             values = part.read()
             if not all_finite(values):
                 i = np.flatnonzero(~np.isfinite(values).all(axis=1))[0]
@@ -106,19 +137,37 @@ class Vectors:
                 raise FvError(cause, "Mend that vector, or leave it out with --select.")
             yield values
 
+    def require_finite(self) -> None:
+        """For a result that is not finite: name the vector that is to blame, if one is."""
+        for _ in self.blocks():
+            pass
+
     def require_like(self, file: str, length: int, model: str, options: dict[str, Any] | None) -> None:
-        """Refuse to mix these vectors with those behind `file`."""
+        """Refuse to mix these vectors with those behind `file`, as far as both can tell."""
         remedy = "Encode both with the same model and options."
         if self.model and model and self.model != model:
             cause = f"{self.file} comes from model {self.model}, and {file} from another, {model}"
             raise FvError(cause, remedy)
-        if self.options and options and self.options != options:
-            different = [
-                name for name in self.options | options if self.options.get(name) != options.get(name)
-            ]
+        ours = recipe_of(self.options)
+        theirs = recipe_of(options)
+        if ours and theirs and ours != theirs:
+            different = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
             raise FvError(f"{self.file} and {file} differ in their options: {listing(different)}", remedy)
+        other = Reduction.of(options)
+        if self.options and options and not _may_be_same(self.reduction, other):
+            cause = f"{self.file} and {file} come from different reductions"
+            remedy = "Give both to reduce with the same -m and --type."
+            raise FvError(f"{cause}: {self.reduction or 'none'}, and {other or 'none'}", remedy)
         if self.length != length:
             raise FvError(f"{self.file} has vectors of length {self.length}, and {file} of {length}", remedy)
+
+    def datasets(self) -> Datasets:
+        """What a file of these vectors holds beside them."""
+        known = {"names": self.names, "counts": self.counts, "labels": self.labels, "groups": self.groups}
+        with reading(self.file):
+            container = open_container(self.matrix.source)
+            known |= {key: container.texts(key) for key in SKIPPED}
+        return {key: values for key, values in known.items() if values is not None}
 
     def fingerprint(self) -> str:
         """Of the names, the labels and a few values: what the shards of one kernel must share."""
@@ -128,35 +177,96 @@ class Vectors:
         return digest(self.names, self.labels, probes.read(slice(0, min(self.length, PROBED_COLUMNS))))
 
 
+def _take(column: Any, places: range | list[int]) -> Any:
+    """Some entries of a list or an array, or None of None."""
+    if column is None:
+        return None
+    if isinstance(places, range):
+        return column[places.start : places.stop : places.step]
+    return column[places] if isinstance(column, np.ndarray) else [column[i] for i in places]
+
+
+def _may_be_same(first: Reduction | None, second: Reduction | None) -> bool:
+    if not first or not second:
+        return first == second
+    return first.type == second.type and (first.pca == second.pca or None in (first.pca, second.pca))
+
+
 def open_vectors(files: Files, argument: str) -> Vectors:
     entries = list(expand(files, [argument]))
     if len(entries) != 1 or entries[0].in_folder:
         raise FvError(f"{argument}: vectors come in one file", NOT_VECTORS)
     entry = entries[0]
-    container = files.open_whole(entry.path)
+    return read_vectors(files, files.open_whole(entry.path), entry.inside, entry.stem)
+
+
+def read_vectors(files: Files, container: Container, inside: str = "", stem: str = "") -> Vectors:
+    """Those at the path `inside` the file. Rows that have no names are called `stem`/0, `stem`/1..."""
     with reading(container.source.name):
         kind = kind_of(container)
         if kind not in (None, "vectors"):
             raise FvError(f"it is a {kind} file, not vectors", "Make vectors with encode.")
-        vectors = _find(container, entry)
+        vectors = _find(container, inside, stem)
         files.find_linked(container)
-        options = with_defaults(recorded(container, "options"))
+        options = with_defaults(recorded(container, "options")) if kind else _npy_options(vectors)
+        vectors = replace(vectors, model=container.attributes.get("model_fingerprint", ""), options=options)
+        _require_fitting_codes(vectors)
     if not kind:
-        log.warning("%s: reading its rows as %d vectors of length %d", vectors.file, *vectors.matrix.shape)
-    return replace(vectors, model=container.attributes.get("model_fingerprint", ""), options=options)
+        remark = "%s: reading its rows as %d vectors of length %d"
+        log.warning(remark, vectors.file, len(vectors.rows), vectors.length)
+    return vectors
 
 
-def _find(container: Container, entry: Entry) -> Vectors:
+def _npy_options(vectors: Vectors) -> dict[str, Any]:
+    """An .npy records no reduction. But if it has fvcli's mark, its type says which codes it holds."""
+    matrix = vectors.matrix
+    type = next((name for name, dtype in STORED_TYPES.items() if dtype == matrix.dtype), "float32")
+    with matrix.source.open() as file:
+        head = file.read(NPY_HEADER_BYTES["vectors"])
+    if type == "float32" or not head.startswith(MAGIC_PREFIX) or npy_kind(head) != "vectors":
+        return {}
+    length = matrix.shape[1] * (8 if type == "sign" else 1)
+    gain = 1
+    if type == "int8":  # the first codes that are not all zeros tell it
+        pieces = (part.read_stored() for part in vectors.parts(PROBED_ROWS))
+        gain = next((gain_of(codes) for codes in pieces if codes.any()), 1)
+    return Reduction(pca=None, type=type, length=length, gain=gain).added_to({})
+
+
+def _require_fitting_codes(vectors: Vectors) -> None:
+    if not vectors.options or "reduction" not in vectors.options:
+        return
+    record = vectors.options["reduction"]
+    if not isinstance(record, dict) or set(record) != set(Reduction._fields):
+        raise FvError("its record of a reduction is not one that this fvcli writes", DAMAGED)
+    reduction = Reduction(**record)
+    stored = (vectors.matrix.dtype, vectors.matrix.shape[1])
+    counts = (reduction.length, reduction.gain)
+    known = str(reduction.type) in STORED_TYPES and all(isinstance(n, int) and n > 0 for n in counts)
+    if not known or stored != (reduction.dtype, reduction.width):
+        raise FvError(f"its matrix does not hold {reduction}, as it claims", DAMAGED)
+
+
+def _find(container: Container, inside: str, stem: str) -> Vectors:
     """The array called `vectors`; or else hloc's array for each item; or else the file's only matrix."""
     in_name_order = bool(container.attributes.get("sorted_by_name"))
-    if entry.inside in ("", "vectors") and (matrix := container.array("vectors")):
+    if inside in ("", "vectors") and (matrix := container.array("vectors")):
         rows = _rows(matrix)
         names, labels, groups = (read_texts(container, key) for key in ("names", "labels", "groups"))
         if any(texts is not None and len(texts) != len(rows) for texts in (names, labels, groups)):
             raise FvError(f"its names or labels do not fit its {len(rows)} vectors", DAMAGED)
-        names = names or [f"{entry.stem}/{row}" for row in rows]
-        return Vectors(matrix, rows, names, labels=labels, groups=groups, sorted_by_name=in_name_order)
-    arrays = container.arrays(entry.inside)
+        names = names or _numbered(stem, len(rows))
+        counts = container.array("counts")
+        return Vectors(
+            matrix,
+            rows,
+            names,
+            labels=labels,
+            groups=groups,
+            sorted_by_name=in_name_order,
+            counts=read(counts).ravel() if counts and counts.size == len(rows) else None,
+        )
+    arrays = container.arrays(inside)
     if hloc := find_hloc(container.source, arrays):
         return Vectors(
             hloc.matrix,
@@ -166,11 +276,16 @@ def _find(container: Container, entry: Entry) -> Vectors:
             groups=hloc.groups,
             sorted_by_name=in_name_order or not hloc.in_written_order,
             apart=hloc.arrays,
+            counts=hloc.counts,
         )
     if len(arrays) != 1:
         raise _not_a_matrix(arrays)
     rows = _rows(arrays[0])
-    return Vectors(arrays[0], rows, [f"{entry.stem}/{row}" for row in rows], sorted_by_name=in_name_order)
+    return Vectors(arrays[0], rows, _numbered(stem, len(rows)), sorted_by_name=in_name_order)
+
+
+def _numbered(stem: str, count: int) -> list[str]:
+    return [f"{stem}/{row}" for row in range(count)]
 
 
 def _rows(matrix: Stored) -> np.ndarray:
@@ -187,6 +302,13 @@ def _rows(matrix: Stored) -> np.ndarray:
 def _not_a_matrix(arrays: list[Stored]) -> FvError:
     held = listing(f"{stored.key} {stored.shape}".strip() for stored in arrays) or "nothing"
     return FvError(f"it is not a matrix of vectors; it holds {held}", NOT_VECTORS)
+
+
+def require_format_holds(format: str, type: str) -> None:
+    """Refuse a format in which codes of this `type` could not be told from other numbers."""
+    formats = FORMATS_OF_CODES.get(type)
+    if formats and format not in formats:
+        raise UsageError(f"{format} cannot hold {type} codes", f"Write one of {', '.join(formats)}.")
 
 
 def skipped_datasets(catalogs: Sequence[Catalog]) -> Datasets:

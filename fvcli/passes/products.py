@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fvcli.backends import Backend
-from fvcli.core.highest import Highest, Scores, highest
-from fvcli.engine.executor import Machine, Result
+from fvcli.core.highest import Candidates, Highest, Scores, candidates
+from fvcli.engine.executor import Machine, Result, Work
 from fvcli.errors import FvError
 from fvcli.kinds.vectors import Vectors
 from fvcli.progress import progress
@@ -53,34 +53,37 @@ class Multiply:
     @np.errstate(all="ignore")
     def __call__(self, operands: Operands) -> np.ndarray:
         left, right, transpose = operands
-        total = np.zeros((len(left.rows), len((right or left).rows)), self.dtype)
-        product = np.empty_like(total)
         step = READ_BYTES // self.dtype.itemsize
-        for start in range(0, left.length, step):
-            columns = slice(start, min(start + step, left.length))
-            first = left.read(columns).astype(self.dtype, copy=False)
-            # Given one array twice, BLAS computes only half of the square.
-            second = right.read(columns).astype(self.dtype, copy=False) if right else first
-            self.backend.dot_products(first, second, product)
-            total += product
+        runs = [slice(start, min(start + step, left.length)) for start in range(0, left.length, step)]
+        total = self._over(runs[0], left, right)
+        for columns in runs[1:]:
+            total += self._over(columns, left, right)
         if not np.isfinite(total).all():
-            for vectors in (left, right or left):
-                for _ in vectors.blocks():  # names the vector that is not finite, if one is
-                    pass
+            left.require_finite()
+            (right or left).require_finite()
             raise FvError(f"{left.file}: the dot products overflow {self.dtype}", "Add --precision double.")
         return total.T if transpose else total
+
+    def _over(self, columns: slice, left: Vectors, right: Vectors | None) -> np.ndarray:
+        """The part of the dot products that some of the vectors' values give."""
+        first = left.read(columns).astype(self.dtype, copy=False)
+        # Given one array twice, BLAS computes only half of the square.
+        second = right.read(columns).astype(self.dtype, copy=False) if right else first
+        product = np.empty((len(first), len(second)), self.dtype)
+        self.backend.dot_products(first, second, product)
+        return product
 
 
 @dataclass(frozen=True)
 class Select:
-    """The task that computes one tile, and returns only each row's `top` highest scores."""
+    """The task that computes one tile, and returns only the scores that could be among a row's `top`."""
 
     multiply: Multiply
     top: int
 
-    def __call__(self, operands: Operands) -> Scores:
-        values = self.multiply(operands)
-        return highest(Scores(values, np.arange(values.shape[1], dtype=np.int32)[None]), self.top)
+    def __call__(self, work: tuple[Operands, np.ndarray]) -> Candidates:
+        operands, floors = work
+        return candidates(self.multiply(operands), floors, self.top)
 
 
 @dataclass(frozen=True)
@@ -113,7 +116,7 @@ class Product:
         needed = [tile for tile in tiles if tile.mirror not in mirrored]
         needed.sort(key=lambda tile: tile.rows == tile.columns)  # those take half as long, so they go last
         task = Multiply(self.machine.backend, self.dtype)
-        for tile, values in self._map(task, needed, self._task_bytes(row_sides)):
+        for tile, values in self._map(task, needed, self._operands, self._task_bytes(row_sides)):
             yield tile, values
             if tile in mirrored:
                 yield tile.mirror, values.T
@@ -125,16 +128,25 @@ class Product:
         rows = max(map(len, row_sides), default=0)
         task = Select(Multiply(self.machine.backend, self.dtype), top)
         held = Highest.bytes_for(rows, top, MOST_SIDE, self.dtype)
-        results = self._map(task, self._tiles(row_sides), self._task_bytes(row_sides, top), held)
+        floors: dict[range, np.ndarray] = {}  # of the side that is being gathered, as they are now
+
+        def work(tile: Tile) -> tuple[Operands, np.ndarray]:
+            """Made only just before it runs. Its floors decide how long it takes, but not the result."""
+            none_yet = np.full(len(tile.rows), -np.inf, self.dtype)
+            return self._operands(tile), floors.get(tile.rows, none_yet)
+
+        results = self._map(task, self._tiles(row_sides), work, self._task_bytes(row_sides, top), held)
         for side, of_side in groupby(results, key=lambda result: result[0].rows):
             best = Highest(len(side), top, MOST_SIDE, self.dtype)
-            for tile, (values, indices) in of_side:
-                best.add(Scores(values, indices + tile.columns.start))
+            for tile, found in of_side:
+                best.add(found, tile.columns.start)
+                floors[side] = best.floors
             yield from best.pieces()
-            del best  # before the next one is made
+            del best, floors[side]  # before the next ones are made
 
     def _tiles(self, row_sides: list[range]) -> list[Tile]:
-        return [Tile(rows, columns) for rows in row_sides for columns in sides(len(self.columns.rows))]
+        column_sides = sides(len(self.columns.rows))
+        return [Tile(rows, columns) for rows in row_sides for columns in column_sides]
 
     def _task_bytes(self, row_sides: list[range], top: int = 0) -> int:
         rows = max(map(len, row_sides), default=1)
@@ -144,18 +156,23 @@ class Product:
         operands = 2 * (rows + columns) * min(self.left.length * size, READ_BYTES)
         # The sum, the term being added to it, and the results that wait for their turn.
         tiles = 5 * rows * columns * size
-        selecting = rows * (columns * 12 + min(top, columns) * 40) if top else 0
+        selecting = rows * (columns * 32 + min(top, columns) * 40) if top else 0
         return operands + tiles + selecting
 
     def _map(
-        self, task: Callable[[Operands], Result], tiles: list[Tile], task_bytes: int, held: int = 0
+        self,
+        task: Callable[[Work], Result],
+        tiles: list[Tile],
+        work_of: Callable[[Tile], Work],
+        task_bytes: int,
+        held: int = 0,
     ) -> Iterator[tuple[Tile, Result]]:
         sources = [self.left.matrix.source, self.columns.matrix.source]
         with (
             self.machine.executor(task_bytes, sources, held=self.held + held) as executor,
             progress("kernel", len(tiles), "tiles") as advance,
         ):
-            for tile, result in zip(tiles, executor.map(task, map(self._operands, tiles)), strict=True):
+            for tile, result in zip(tiles, executor.map(task, map(work_of, tiles)), strict=True):
                 advance(1)
                 yield tile, result
 
