@@ -1,0 +1,34 @@
+from fvcli.cli.command import COUNT, Given, Group, Real, argument, command, option
+from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import job_for, output_group
+
+PCA = [
+    option("-d --dims", "The number of axes to keep.", metavar="DIMS", type=COUNT, required=True),
+    option(
+        "--whiten",
+        "Divide each axis by its deviation to this power: 1 whitens in full.",
+        metavar="P",
+        type=Real(0, 1),
+        default=0,
+    ),
+]
+
+
+@command(
+    argument("vectors", "VECTORS"),
+    Group("PCA", PCA),
+    INPUT.only("select"),
+    output_group("pca"),
+    MACHINE.only("threads", "memory"),
+)
+def fit_pca(vectors: str, dims: int, whiten: float, reading: Given, writing: Given, running: Given) -> None:
+    """Find the principal axes of vectors, for reduce.
+
+    Example:
+      fvcli fit-pca descriptors.fv.h5 -d 64 --select 'train/*'
+    """
+    from fvcli.commands.fit_pca import fit_pca
+
+    with job_for("pca", writing, running, (vectors,)) as job:
+        fit_pca(job, vectors, dims, input_options(reading), whiten=whiten)

@@ -1,0 +1,37 @@
+from fvcli.cli.command import FILE, Given, Group, argument, choice, command, option
+from fvcli.cli.options.input import INPUT, NAMING, input_options
+from fvcli.cli.options.machine import MACHINE
+from fvcli.cli.options.output import job_for, output_group
+
+CODES = [
+    option("-m --model", "From fit-pca.  [default: keep every value]", metavar="PCA", type=FILE),
+    option(
+        "--type",
+        "Of each value; sign is one bit.",
+        type=choice("float32", "float16", "int8", "sign"),
+        default="float32",
+    ),
+]
+
+
+@command(
+    argument("vectors", "VECTORS"),
+    Group("Codes", CODES),
+    INPUT.only(*NAMING),
+    output_group("vectors", infix="reduced"),
+    MACHINE.only("threads", "memory"),
+)
+def reduce(
+    vectors: str, model: str | None, type: str, reading: Given, writing: Given, running: Given
+) -> None:
+    """Turn vectors into short codes of unit length.
+
+    With -m they are centred and projected first. Whatever reads vectors reads the codes too.
+
+    Example:
+      fvcli reduce descriptors.fv.h5 -m descriptors.pca.h5 --type int8
+    """
+    from fvcli.commands.reduce import reduce
+
+    with job_for("vectors", writing, running, (vectors,), infix="reduced") as job:
+        reduce(job, vectors, input_options(reading), model=model, type=type)
