@@ -3,6 +3,7 @@ from fvcli.cli.options.input import INPUT, NAMING, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
 from fvcli.cli.options.vector import VECTOR, model_option, recipe_options
+from fvcli.errors import UsageError
 
 KERNEL = [
     model_option("Take descriptors, and encode them first.", required=False),
@@ -22,7 +23,7 @@ KERNEL = [
     Group("Kernel", KERNEL),
     VECTOR._replace(title="Vector, with -m"),
     INPUT,
-    output_group("kernel", extra=(SHARD,)),
+    output_group("kernel", "neighbours", extra=(SHARD,)),
     MACHINE,
 )
 def kernel(
@@ -40,6 +41,7 @@ def kernel(
 
     It is the dot product of their vectors.
     Rows come from the first file and columns from the second, or from the first again.
+    With --top, --format pairs writes what hloc and COLMAP read, and never pairs an item with itself.
 
     Example:
       fvcli kernel descriptors.fv.h5 --select 'test/*' --select-columns 'train/*' -o test.libsvm
@@ -48,6 +50,8 @@ def kernel(
 
     if not model:
         require_unused("needs descriptors and -m MODEL", vector | reading, *NAMING)
+    if writing.get("format") == "pairs" and not top:
+        raise UsageError("--format pairs lists each row's nearest items", "Say how many with --top N.")
     inputs = tuple(filter(None, (rows, columns_from)))
     with job_for("neighbours" if top else "kernel", writing, running, inputs) as job:
         kernel(

@@ -4,23 +4,27 @@ from fvcli.cli.options.output import job_for, output_group
 
 
 @command(
-    argument("shards", "SHARD..."),
-    output_group("vectors", "estimate", required=True),
+    argument("parts", "FILE..."),
+    output_group("vectors", "estimate", "neighbours", required=True),
     MACHINE.only("threads", "memory"),
 )
-def merge(shards: tuple[str, ...], writing: Given, running: Given) -> None:
-    """Join the files that --shard wrote.
+def merge(parts: tuple[str, ...], writing: Given, running: Given) -> None:
+    """Join the files that --shard wrote, or whole files of vectors.
 
-    They may come in any order, or as a folder or @LIST. A missing, repeated or foreign shard is
+    Shards may come in any order, or as a folder or @LIST. A missing, repeated or foreign shard is
     an error that names the indices to run again.
+
+    Whole files must share a model, options and any reduction, and no name may come twice. The
+    output may be one of them, which then grows.
 
     Example:
       fvcli merge part-*.h5 -o vectors.h5
+      fvcli merge collection.h5 new.h5 -o collection.h5
     """
-    from fvcli.commands.merge import merge, open_shards, result_kind
+    from fvcli.commands.merge import merge, open_parts, result_kind
     from fvcli.containers.files import Files
 
     files = Files()
-    sources = open_shards(files, shards)
+    sources = open_parts(files, parts)
     with job_for(result_kind(sources), writing, running, files=files) as job:
         merge(job, sources)

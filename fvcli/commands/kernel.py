@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from fvcli.core.options import VectorOptions
+from fvcli.core.options import VectorOptions, with_defaults
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
@@ -43,8 +43,9 @@ def kernel(
     if columns or select_columns:
         operands.append((columns or rows, replace(reading, select=select_columns)))
     if not model:
-        vectors = [open_vectors(job.files, path).choose(job.files, how) for path, how in operands]
-        output = job.start(shape=(len(vectors[0].rows), len(vectors[-1].rows)))
+        opened = {path: open_vectors(job.files, path) for path in dict.fromkeys(path for path, _ in operands)}
+        vectors = [opened[path].choose(job.files, how) for path, how in operands]
+        output = job.start(shape=(len(vectors[0].rows), top or len(vectors[-1].rows)))
         write_kernel(_product(vectors, job.machine), output, top=top, shard=job.shard)
         return
 
@@ -54,7 +55,7 @@ def kernel(
     catalogs = [job.catalog([path], how) for path, how in operands]
     for catalog in catalogs:
         encoder.check(catalog)
-    output = job.start(shape=(len(catalogs[0].items), len(catalogs[-1].items)))
+    output = job.start(shape=(len(catalogs[0].items), top or len(catalogs[-1].items)))
     with ExitStack() as stack:
         vectors = [
             stack.enter_context(encoded(catalog, encoder, job.machine, output)) for catalog in catalogs
@@ -77,7 +78,8 @@ def write_kernel(
     columns = product.columns
     left.require_like(columns.file, columns.length, columns.model, columns.options)
     kind = "neighbours" if top else "kernel"
-    attrs = attributes(kind, left.model or columns.model, left.options or columns.options or {})
+    options = with_defaults(left.options or columns.options or {})
+    attrs = attributes(kind, left.model or columns.model, options)
     row_sides = sides(len(left.rows))
     if shard:
         inputs = left.fingerprint() + columns.fingerprint()
@@ -87,9 +89,10 @@ def write_kernel(
     datasets = _described("row", left.part(rows)) | _described("column", columns) | (skipped or {})
 
     if top:
-        sheet = Sheet(attrs, min(top, len(columns.rows)), product.dtype, datasets)
-        write_neighbours(output, sheet, product.nearest(row_sides, sheet.width))
-        log.info("the %d nearest items of each of %d rows", sheet.width, len(rows))
+        spare = output.format == "pairs"  # for the row's own item, which pairs leave out
+        sheet = Sheet(attrs, min(top + spare, len(columns.rows)), product.dtype, datasets)
+        write_neighbours(output, sheet, product.nearest(row_sides, sheet.width), most_pairs=top)
+        log.info("the %d nearest items of each of %d rows", min(top, sheet.width), len(rows))
         return
     sheet = Sheet(attrs, len(columns.rows), product.dtype, datasets)
     check_fits(output, sheet, product.machine.admit)

@@ -38,7 +38,7 @@ KINDS = {
     "tallies": Kind("tallies", shard_of="estimate"),
     "vectors": Kind("vectors", (*MATRIX_FORMATS, "safetensors", "fvecs", "hloc"), "fv"),
     "kernel": Kind("kernel", MATRIX_FORMATS, "kernel"),
-    "neighbours": Kind("neighbours", ("h5", "csv", "tsv"), "kernel"),
+    "neighbours": Kind("neighbours", ("h5", "csv", "tsv", "pairs"), "kernel"),
     "classifier": Kind("classifier", infix="classifier"),
     "pca": Kind("pca", infix="pca"),
     "assignments": Kind("assignments", ("csv", "tsv", "h5")),
