@@ -17,7 +17,6 @@ typedef struct {
     const InstructionSet *set;
     Model model;
     Rows rows;
-    size_t row_bytes;
     Work work;
     void *memory;
     PyThreadState *thread;
@@ -103,7 +102,8 @@ static void read_model(Call *call, PyObject *layout) {
         return;
     }
     READ(gaussians, components * 2 * padded_dims);
-    READ(coefficients, width * dims);
+    model->screened_dims = (dims + STEP - 1) / STEP * STEP;
+    READ(coefficients, width * model->screened_dims);
     READ(bases, width);
     READ(lengths, width);
     READ(centre, padded_dims);
@@ -117,7 +117,7 @@ static void read_rows(Call *call, PyObject *values, PyObject *weights) {
     require(view && strlen(view->format) == 1 && strchr("fdeB", view->format[0]), "the type of the rows");
     if (PyErr_Occurred()) return;
     call->rows = (Rows){.count = view->shape[0], .type = view->format[0], .values = view->buf};
-    call->row_bytes = view->itemsize * call->model.dims;
+    call->rows.row_bytes = view->itemsize * call->model.dims;
     if (weights != Py_None)
         call->rows.weights = sized(call, weights, 0, "weights", sizeof(double) * call->rows.count);
 }
@@ -129,7 +129,7 @@ static uintptr_t place_arrays(Work *work, uintptr_t memory) {
     size_t list = TILE * width + PANEL; /* the lists are written a little past their ends */
 #define PLACE(name, count) (work->name = (void *)memory, memory += sizeof *work->name * padded(count))
     PLACE(mass, width);
-    PLACE(sums, model->components * 2 * model->padded_dims);
+    PLACE(sums, width * 2 * work->stride);
     PLACE(unsure, width);
     PLACE(dropped, width);
     PLACE(pairs, width);
@@ -202,15 +202,14 @@ static PyObject *accumulate(PyObject *Py_UNUSED(module), PyObject *args, PyObjec
         memcpy(mass, call.work.mass, sizeof(double) * components);
         for (size_t line = 0; line < 2 * components; line++)
             for (size_t d = 0; d < dims; d++)
-                sums[line * dims + d] = call.work.sums[line * call.model.padded_dims + d];
+                sums[line * dims + d] = call.work.sums[line * call.work.stride + d];
     }
     return end(&call) ? PyFloat_FromDouble(call.work.log2_likelihood) : NULL;
 }
 
-static Rows rows_between(const Call *call, size_t start, size_t stop) {
-    Rows rows = call->rows;
+static Rows rows_between(Rows rows, size_t start, size_t stop) {
     rows.count = stop - start;
-    rows.values += start * call->row_bytes;
+    rows.values += start * rows.row_bytes;
     if (rows.weights) rows.weights += start;
     return rows;
 }
@@ -263,7 +262,7 @@ static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     float *errors = output(&call, errors_array, "errors", sizeof(float) * spans * error_count);
     if (begin(&call))
         for (size_t i = 0; i < spans; i++) {
-            call.set->accumulate(&call.work, rows_between(&call, edges[i], edges[i + 1]), tolerance);
+            call.set->accumulate(&call.work, rows_between(call.rows, edges[i], edges[i + 1]), tolerance);
             call.set->finish(&call.work, &finish, vectors + i * length, errors + i * error_count);
         }
     return end(&call) ? Py_NewRef(Py_None) : NULL;

@@ -26,6 +26,7 @@
 enum {
     PANEL = 16,  /* floats in the widest vector, and in a cache line */
     TILE = 256,  /* rows computed together */
+    STEP = 4,    /* columns that the screen takes in one turn of its loop */
     UNIT = 32000 /* the length of a vector in 16 bits: no entry and no dot product can overflow */
 };
 enum { WEIGHTS, MEANS, VARIANCES, PARTS }; /* of a Fisher vector */
@@ -44,7 +45,8 @@ typedef struct {
     const float *panels; /* (K' / PANEL, D, 2, PANEL), for the dense method */
 
     const float *gaussians;      /* (K, 2, D'), for the sparse method, like the rest */
-    const int32_t *coefficients; /* (K' / PANEL, D, PANEL) pairs of int16 */
+    size_t screened_dims;        /* D, padded to a multiple of STEP */
+    const int32_t *coefficients; /* (K' / PANEL, screened_dims, PANEL) pairs of int16 */
     const float *bases;          /* (K') */
     const float *lengths;        /* (K') */
     const float *centre;         /* (D') */
@@ -53,7 +55,7 @@ typedef struct {
 } Model;
 
 typedef struct {
-    size_t count;
+    size_t count, row_bytes;
     char type;             /* NumPy's letter: f, d, e or B */
     const char *values;    /* (count, D) */
     const double *weights; /* (count), or NULL. They count relative to their mean. */
@@ -79,11 +81,12 @@ typedef struct {
  * method, the origin. */
 typedef struct {
     const Model *model;
+    size_t stride; /* D', or more: from one line of the tile or the sums to the next */
 
     /* Over an item's rows. */
     double total_weight, log2_likelihood;
     double *mass;    /* (K'): of g */
-    float *sums;     /* (K, 2, D'): of g (x - anchor), and of g (x - anchor)^2 */
+    float *sums;     /* (K', 2, stride): of g (x - anchor), and of g (x - anchor)^2 */
     float *unsure;   /* (K'): of g (1 - g), which is how far a posterior moves with its score */
     float *dropped;  /* (K'): of g, or more, over the pairs that were left out */
     float *pairs;    /* (K'): how many pairs were kept */
@@ -91,7 +94,6 @@ typedef struct {
     bool wants_row_sum;
 
     /* For one tile. */
-    size_t stride;       /* from one of its rows to the next */
     float *tile;         /* (TILE, stride): x - origin */
     float weights[TILE]; /* with a mean of 1 over the item */
     float best[TILE];    /* each row's highest score */
@@ -99,7 +101,7 @@ typedef struct {
     float *scores;       /* room for every pair */
 
     /* For the sparse method. */
-    uint32_t *terms;      /* (8, stride) pairs of int16, for the rows being screened */
+    uint32_t *terms;      /* (D' / STEP, GROUP, STEP) pairs of int16, for the rows being screened */
     float *cuts;          /* (K'): log2 of the posterior under which a pair is left out */
     uint32_t *kept;       /* (TILE / 32, K'): a bit for each pair that passed the screen */
     uint32_t *ends;       /* (K'): where each component's pairs end in `scores` and in these two lists */

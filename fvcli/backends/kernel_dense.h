@@ -12,17 +12,15 @@ INLINE void subtract_distances(const Work *work, size_t row, size_t k, int vecto
     const Model *model = work->model;
     size_t stride = work->stride, width = model->padded_components;
     const float *x = work->tile + row * stride + d;
-    const float *panels[2];
-    Floats distances[GROUP][2];
-    UNROLLED for (int v = 0; v < vectors; v++) {
-        size_t first = k + v * LANES;
-        panels[v] = model->panels + (first / PANEL * model->dims + d) * 2 * PANEL + first % PANEL;
-        UNROLLED for (int r = 0; r < GROUP; r++) distances[r][v] = all(0);
-    }
+    size_t panel_size = model->dims * 2 * PANEL;
+    const float *panel = model->panels + k / PANEL * panel_size + d * 2 * PANEL + k % PANEL;
+    size_t next = LANES == PANEL ? panel_size : LANES; /* from one vector of components to the next */
+    Floats distances[GROUP][2] = {0};
+#pragma GCC unroll 2
     for (size_t i = 0; i < depth; i++)
         UNROLLED for (int r = 0; r < GROUP; r++)
             UNROLLED for (int v = 0; v < vectors; v++) {
-                const float *a = panels[v] + i * 2 * PANEL, *b = a + PANEL;
+                const float *a = panel + v * next + i * 2 * PANEL, *b = a + PANEL;
                 Floats offset = AT(a) * x[r * stride + i] - AT(b);
                 distances[r][v] += offset * offset;
             }
@@ -94,20 +92,21 @@ STAGE void pack_posteriors(Work *work, size_t count) {
 /* Adds work->columns, which are the LANES columns from d on, to the sums of GROUP components from k on. */
 INLINE void add_columns(const Work *work, size_t count, size_t k, size_t d) {
     const float *posteriors = work->posteriors + k * TILE, *columns = work->columns;
+    size_t stride = work->stride;
+    float *sums = work->sums + 2 * k * stride + d; /* past the last component they are padding */
+    UNROLLED for (int line = 0; line < 2 * GROUP; line++) __builtin_prefetch(sums + line * stride + LANES, 1);
     Floats first[GROUP] = {0}, second[GROUP] = {0};
+#pragma GCC unroll 2
     for (size_t row = 0; row < count; row++)
         UNROLLED for (int i = 0; i < GROUP; i++) {
             float g = posteriors[row * GROUP + i];
             first[i] += g * AT(columns + 2 * row * LANES);
             second[i] += g * AT(columns + (2 * row + 1) * LANES);
         }
-    size_t dims = work->model->padded_dims, components = work->model->components;
-    float *sums = work->sums + d;
-    UNROLLED for (int i = 0; i < GROUP; i++)
-        if (k + i < components) {
-            AT(sums + 2 * (k + i) * dims) += first[i];
-            AT(sums + (2 * (k + i) + 1) * dims) += second[i];
-        }
+    UNROLLED for (int i = 0; i < GROUP; i++) {
+        AT(sums + 2 * i * stride) += first[i];
+        AT(sums + (2 * i + 1) * stride) += second[i];
+    }
 }
 
 /* Adds a scored tile to the sums. */

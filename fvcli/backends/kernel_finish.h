@@ -10,7 +10,7 @@
 #include "kernel_vectors.h"
 
 #define EPSILON 0x1p-24f           /* the most that rounding to float32 changes a number, relatively */
-#define SUM_ROUNDING (4 * EPSILON) /* of a sum, relative to the sum of its terms' sizes */
+#define SUM_ROUNDING (8 * EPSILON) /* of a sum, relative to the sum of its terms' sizes */
 
 /* Sums of g z^2, averaged over the columns. */
 typedef struct {
@@ -22,25 +22,27 @@ typedef struct {
 INLINE Squares standardise(const Work *work, const Finish *finish, size_t k, float *restrict means,
                            float *restrict variances) {
     const Model *model = work->model;
-    const float *firsts = work->sums + 2 * k * model->padded_dims, *seconds = firsts + model->padded_dims;
+    const float *firsts = work->sums + 2 * k * work->stride, *seconds = firsts + work->stride;
     const float *shifts = model->standard + 2 * k * model->padded_dims, *inverses = shifts + model->padded_dims;
+    const float *varying = finish->varying;
+    size_t dims = model->dims;
     float mass = work->mass[k];
     float scale = 1 / model->root_weights[k];
     float about_mean = 0, handled = 0;
 #pragma omp simd reduction(+ : about_mean, handled)
-    for (size_t d = 0; d < model->dims; d++) {
+    for (size_t d = 0; d < dims; d++) {
         /* z = y + shift, where y = (x - anchor) / deviation is what was summed. */
         float y = firsts[d] * inverses[d];
         float y_squared = seconds[d] * inverses[d] * inverses[d];
         float z = y + mass * shifts[d];
         float z_squared = y_squared + shifts[d] * (y + z);
-        float factor = scale * finish->varying[d];
+        float factor = scale * varying[d];
         means[d] = z * factor;
         variances[d] = (z_squared - mass) * factor * (float)M_SQRT1_2;
         about_mean += z_squared;
         handled += y_squared + mass * shifts[d] * shifts[d];
     }
-    return (Squares){fabsf(about_mean) / model->dims, handled / model->dims};
+    return (Squares){fabsf(about_mean) / dims, handled / dims};
 }
 
 /* The likely error of each of component k's entries, by part. The causes are added as if all pushed the same
@@ -57,15 +59,16 @@ INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, Sq
     float size = fabsf(model->peaks[k]) * (float)M_LN2 + dims * spread / (2 * temperature);
     float score_error = EPSILON * (4 + (float)model->rounding * size) + blur * sqrtf(dims * spread) / temperature;
     float moved = work->unsure[k] * score_error + mass * lost_share;
-    /* A dropped row's score lay some 20 bits under a typical row's best, which tells its z^2. */
-    float bits_below = model->peaks[k] - (float)(work->log2_likelihood / work->total_weight) + 20;
-    float dropped_spread = higher(2 * (float)M_LN2 * temperature * bits_below / dims, 1);
+    /* A dropped row's score lay a little more than the cut under a typical row's best, which tells its z^2. */
     float dropped = work->dropped[k];
+    float typical_best = work->log2_likelihood / work->total_weight;
+    float bits_below = dropped ? model->peaks[k] - (typical_best + work->cuts[k] - 2) : 0;
+    float dropped_spread = higher(2 * (float)M_LN2 * temperature * bits_below / dims, 1);
     float row_blur = finish->rounded || model->dense ? blur : 0;
     float sizes = sqrtf(mass * squares.handled); /* the sum of g |z|, or more */
 
     float scale = 1 / model->root_weights[k];
-    errors[WEIGHTS] = scale * (moved + dropped + SUM_ROUNDING * mass);
+    errors[WEIGHTS] = scale * (moved + dropped + lower(EPSILON * mass, work->unsure[k]));
     errors[MEANS] = scale * (moved * sqrtf(spread) + dropped * sqrtf(dropped_spread) + SUM_ROUNDING * sizes +
                              row_blur * mass);
     errors[VARIANCES] = scale * (float)M_SQRT1_2 *

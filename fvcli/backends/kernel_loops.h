@@ -13,7 +13,7 @@ INLINE double row_likelihood(const Work *work, size_t row) {
 INLINE void clear_sums(Work *work) {
     size_t width = work->model->padded_components;
     memset(work->mass, 0, sizeof(double) * width);
-    memset(work->sums, 0, sizeof(float) * work->model->components * 2 * work->model->padded_dims);
+    memset(work->sums, 0, sizeof(float) * width * 2 * work->stride);
     memset(work->unsure, 0, sizeof(float) * width);
     memset(work->dropped, 0, sizeof(float) * width);
     memset(work->pairs, 0, sizeof(float) * width);

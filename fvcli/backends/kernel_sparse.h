@@ -32,7 +32,9 @@ STAGE void choose_cuts(Work *work, size_t done, size_t count, float tolerance) {
     }
     float squared_offset = 1 + 28 * model->temperature / model->dims; /* 14 nats beyond a typical row's */
     float allowance = tolerance * sqrtf(total_size / components) / squared_offset;
-    float lowest = LOWEST + 0.5f * rough_log2(components);
+    /* Rows that are a small part of their item may each lose more. */
+    float leeway = lower(0.5f * rough_log2(count), 2.5f) + (done ? 0 : lower(rough_log2(1 + count / 64), 2));
+    float lowest = LOWEST + leeway + 0.5f * rough_log2(components);
     for (size_t k = 0; k < components; k++) {
         float root = model->root_weights[k];
         float crowd = 1 + 0.2f * (work->pairs[k] + 4) * growth;
@@ -62,7 +64,9 @@ INLINE Four quantise(const Work *work, const float *x, uint32_t *terms) {
             Floats scaled = u * factors[r];
             Bits linear = (Bits)(scaled * balance + ROUNDER);
             Bits square = (Bits)(scaled * u + ROUNDER);
-            *(Bits *)(terms + r * stride + d) = (linear & 0xffff) | square << 16;
+            Fours pairs = {(Floats)((linear & 0xffff) | square << 16)};
+            UNROLLED for (int i = 0; i < LANES / STEP; i++)
+                *(Four *)(terms + (d + i * STEP) * GROUP + r * STEP) = pairs.parts[i];
         }
     return lengths * (1.0f / UNIT);
 }
@@ -71,31 +75,32 @@ INLINE Four quantise(const Work *work, const float *x, uint32_t *terms) {
  * stores the scores' upper bounds, and raises `least_best` to their lower bounds. */
 INLINE void bound(const Work *work, size_t k, int vectors, const float *factors, Floats *least_best) {
     const Model *model = work->model;
-    size_t dims = model->dims, stride = work->stride, width = model->padded_components;
+    size_t dims = model->screened_dims, width = model->padded_components;
     const uint32_t *terms = work->terms;
     float *uppers = work->scores; /* (GROUP, K') */
-    const Ints *panels[2];
-    Ints dots[GROUP][2];
-    UNROLLED for (int v = 0; v < vectors; v++) {
-        size_t first = k + v * LANES;
-        panels[v] = (const Ints *)(model->coefficients + first / PANEL * dims * PANEL + first % PANEL);
-        UNROLLED for (int r = 0; r < GROUP; r++) dots[r][v] = (Ints){0};
-    }
-    for (size_t d = 0; d < dims; d++)
-        UNROLLED for (int r = 0; r < GROUP; r++) {
-            Bits term = (Bits)SPREAD(terms + r * stride + d);
-            UNROLLED for (int v = 0; v < vectors; v++)
-                dots[r][v] = (Ints)ADD_DOTS(dots[r][v], term, panels[v][d * (PANEL / LANES)]);
-        }
     /* Rounding moves each of the two vectors by at most sqrt(2 D) / 2. The rest covers float32. */
-    float slack = UNIT * (sqrtf(2.0f * dims) + 0.1f) + dims;
+    int32_t slack = UNIT * (sqrtf(2.0f * dims) + 0.1f) + dims;
+    size_t panel_size = dims * PANEL;
+    const int32_t *panel = model->coefficients + k / PANEL * panel_size + k % PANEL;
+    size_t next = LANES == PANEL ? panel_size : LANES; /* from one vector of components to the next */
+    Ints dots[GROUP][2];
+    UNROLLED for (int r = 0; r < GROUP; r++) dots[r][0] = dots[r][1] = (Ints){0} + slack;
+    for (size_t d = 0; d < dims; d += STEP)
+        UNROLLED for (int i = 0; i < STEP; i++)
+            UNROLLED for (int r = 0; r < GROUP; r++) {
+                Bits term = (Bits)SPREAD(terms + d * GROUP + r * STEP + i);
+                UNROLLED for (int v = 0; v < vectors; v++) {
+                    Ints coefficients = *(const Ints *)(panel + v * next + (d + i) * PANEL);
+                    dots[r][v] = (Ints)pinned((Floats)ADD_DOTS(dots[r][v], term, coefficients));
+                }
+            }
     UNROLLED for (int v = 0; v < vectors; v++, k += LANES) {
         Floats base = AT(model->bases + k), length = AT(model->lengths + k);
         UNROLLED for (int r = 0; r < GROUP; r++) {
-            Floats dot = __builtin_convertvector(dots[r][v], Floats);
             Floats unit = length * factors[r];
-            AT(uppers + r * width + k) = (dot + slack) * unit + base;
-            least_best[r] = LARGER((dot - slack) * unit + base, least_best[r]);
+            Floats upper = __builtin_convertvector(dots[r][v], Floats) * unit + base;
+            AT(uppers + r * width + k) = upper;
+            least_best[r] = LARGER(upper - 2.0f * slack * unit, least_best[r]);
         }
     }
 }
@@ -130,7 +135,7 @@ STAGE void screen(Work *work, const Rows *rows, size_t start, size_t count) {
         Floats least_best[GROUP];
         load_group(work, rows, start, row);
         for (int r = 0; r < GROUP; r += 4)
-            *(Four *)(factors + r) = quantise(work, work->tile + (row + r) * stride, work->terms + r * stride);
+            *(Four *)(factors + r) = quantise(work, work->tile + (row + r) * stride, work->terms + r * STEP);
         for (int r = 0; r < GROUP; r++) least_best[r] = all(-INFINITY);
         size_t k = 0;
         for (; k + 2 * LANES <= width; k += 2 * LANES) bound(work, k, 2, factors, least_best);
@@ -218,15 +223,17 @@ INLINE size_t sparse_scores(Work *work, const Rows *rows, size_t start, size_t c
 INLINE void add_pairs(const Work *work, size_t k, size_t pair, size_t d, int vectors) {
     size_t dims = work->model->padded_dims;
     const float *anchors = work->model->gaussians + 2 * k * dims + d;
+    const float *columns = work->tile + d, *posteriors = work->scores, *pair_unsure = work->pair_unsure;
+    const uint32_t *rows = work->pair_rows;
     Floats first[4] = {0}, second[4] = {0};
     double mass = 0;
     float unsure = 0;
-    for (; pair < work->ends[k]; pair++) {
-        const float *x = work->tile + work->pair_rows[pair] * work->stride + d;
-        float g = work->scores[pair];
+    for (size_t end = work->ends[k], stride = work->stride; pair < end; pair++) {
+        const float *x = columns + rows[pair] * stride;
+        float g = posteriors[pair];
         if (d == 0) {
             mass += g;
-            unsure += work->pair_unsure[pair];
+            unsure += pair_unsure[pair];
         }
         UNROLLED for (int v = 0; v < vectors; v++) {
             Floats offset = AT(x + v * LANES) - AT(anchors + v * LANES);
@@ -237,10 +244,10 @@ INLINE void add_pairs(const Work *work, size_t k, size_t pair, size_t d, int vec
     }
     work->mass[k] += mass;
     work->unsure[k] += unsure;
-    float *sums = work->sums + 2 * k * dims + d;
+    float *firsts = work->sums + 2 * k * work->stride + d, *seconds = firsts + work->stride;
     UNROLLED for (int v = 0; v < vectors; v++) {
-        AT(sums + v * LANES) += first[v];
-        AT(sums + dims + v * LANES) += second[v];
+        AT(firsts + v * LANES) += first[v];
+        AT(seconds + v * LANES) += second[v];
     }
 }
 

@@ -11,7 +11,7 @@
 
 #define INLINE TARGET static inline __attribute__((always_inline))
 #define STAGE TARGET static __attribute__((noinline)) /* so that a profile names it */
-#define UNROLLED _Pragma("GCC unroll 8")              /* so that an array stays in registers */
+#define UNROLLED _Pragma("GCC unroll 16")             /* so that an array stays in registers */
 #define AT(pointer) (*(Floats *)(pointer))
 #ifndef SPREAD
 #define SPREAD(pointer) ((Bits){0} + *(pointer))
@@ -27,6 +27,10 @@ typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alia
 typedef uint32_t Bits __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 typedef union {
+    Floats whole;
+    Four parts[LANES / 4];
+} Fours;
+typedef union {
     float value;
     int32_t bits;
 } Float;
@@ -37,8 +41,16 @@ INLINE size_t fewer(size_t a, size_t b) { return a < b ? a : b; }
 INLINE float higher(float a, float b) { return a > b ? a : b; }
 INLINE float lower(float a, float b) { return a < b ? a : b; }
 
+/* `sum` itself, held in a register. Without this GCC reorders a product's additions, and runs out of them. */
+INLINE Floats pinned(Floats sum) {
+#ifdef __x86_64__
+    __asm__("" : "+v"(sum));
+#endif
+    return sum;
+}
+
 INLINE Four folded(Floats vector) {
-    union { Floats whole; Four parts[LANES / 4]; } lanes = {vector};
+    Fours lanes = {vector};
     Four sum = lanes.parts[0];
     UNROLLED for (int i = 1; i < LANES / 4; i++) sum += lanes.parts[i];
     return sum;
@@ -58,11 +70,12 @@ INLINE Four sums_of(const Floats vectors[4]) {
 }
 
 INLINE float largest(Floats vector) {
-    float lanes[LANES], top = -INFINITY;
-    AT(lanes) = vector;
-#pragma omp simd reduction(max : top)
-    for (int i = 0; i < LANES; i++) top = lanes[i] > top ? lanes[i] : top;
-    return top;
+    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
+        Floats swapped;
+        UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = vector[i ^ distance];
+        vector = LARGER(swapped, vector);
+    }
+    return vector[0];
 }
 
 /* 2^t for t <= 0, to 2e-7, and 0 under 2^-100. The nearest integer goes to the exponent, and the rest
@@ -121,4 +134,8 @@ INLINE void load_row(const Model *model, const Rows *rows, size_t row, float *re
 INLINE void load_group(Work *work, const Rows *rows, size_t start, size_t row) {
     for (size_t r = row; r < row + GROUP; r++)
         load_row(work->model, rows, fewer(start + r, rows->count - 1), work->tile + r * work->stride);
+    /* Ask for the next group now, so that it arrives while this one is computed. */
+    size_t next = (start + row + GROUP) * rows->row_bytes;
+    size_t end = fewer(next + fewer(GROUP * rows->row_bytes, 2048), rows->count * rows->row_bytes);
+    for (; next < end; next += sizeof(float) * PANEL) __builtin_prefetch(rows->values + next);
 }

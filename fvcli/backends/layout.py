@@ -10,7 +10,9 @@ from fvcli.backends.diagonal import EPSILON, centre_of, near_centre, scale_of
 from fvcli.core.gaussian import Diagonal
 
 PANEL = 16  # as in kernel.h
+STEP = 4  # as in kernel.h
 UNIT = 32000  # as in kernel.h
+DEPTH = 128  # as in kernel_dense.h
 CACHE_LINE = 64
 LOG2_E = math.log2(math.e)
 FAR_FROM_ZERO = 4  # a column whose centre is more deviations than this from zero is centred
@@ -92,7 +94,7 @@ class DenseLayout(Layout):
     def __init__(self, mixture: Diagonal, temperature: float, instruction_set: int) -> None:
         origin = centre_of(mixture).astype(np.float32)
         super().__init__(mixture, temperature, instruction_set, origin, np.zeros_like(mixture.means))
-        self.rounding = 1 + math.sqrt(min(mixture.dims, 128)) / 6
+        self.rounding = 2 + math.sqrt(min(mixture.dims, DEPTH)) / 3
         a = math.sqrt(LOG2_E / (2 * temperature)) / mixture.deviations
         b = a * (mixture.means - origin)
         self.panels = _in_panels(np.stack([a, b], axis=2).astype(np.float32))
@@ -117,7 +119,7 @@ class SparseLayout(Layout):
         means = mixture.means - origin
         anchors = means.astype(np.float32)
         super().__init__(mixture, temperature, instruction_set, origin, anchors)
-        self.rounding = 1 + math.sqrt(mixture.dims) / 24
+        self.rounding = 2 + math.sqrt(mixture.dims) / 16
         precisions = LOG2_E / (2 * temperature) / mixture.variances
         self.gaussians = _padded(np.stack([anchors, precisions], axis=1))
 
@@ -132,6 +134,7 @@ class SparseLayout(Layout):
         self.lengths = _padded(lengths)
         self.bases = _padded(self.peaks[: self.components] - (p * m * m).sum(axis=1), fill=-np.inf)
         pairs = np.rint(vectors / lengths[:, None, None]).astype(np.int16)
+        pairs = np.pad(pairs, [(0, 0), (0, -mixture.dims % STEP), (0, 0)])
         self.coefficients = _in_panels(pairs.view(np.int32)[:, :, 0])
 
 

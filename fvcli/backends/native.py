@@ -31,7 +31,7 @@ VECTOR_TOLERANCE = 1e-4
 MOMENTS_TOLERANCE = 4e-4
 # Rounding a mean to float32 moves a score by 2^-25 times the length of mean / deviation.
 LONGEST_MEAN = 2000
-FARTHEST_BITS = 2**14  # times 2^-24, a thousandth of a bit
+FARTHEST_BITS = 2**15  # times 2^-24, a thousandth of a nat
 
 
 def instruction_set() -> str:

@@ -38,7 +38,7 @@ Array = Any  # NumPy's or PyTorch's
 FLOAT64_REACH = 1e7  # leaves nine digits
 DOUBLE_PRECISION_REACH = 1e4  # leaves twelve, for --precision double
 MOST_TILE_ROWS = 512  # summed in the working type before the sums move to float64
-SUM_ROUNDING = 6 * EPSILON  # of such a sum, relative to the sum of its terms' sizes
+SUM_ROUNDING = 8 * EPSILON  # of such a sum, relative to the sum of its terms' sizes
 # Log-posteriors are raised to these, which keeps subnormal numbers out of the products.
 LOWEST_FLOAT32_SCORE = -45
 LOWEST_FLOAT64_SCORE = -600

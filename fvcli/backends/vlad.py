@@ -38,6 +38,9 @@ class VladScorer(Scorer):
         )
         return score
 
+    def posteriors(self, values: np.ndarray) -> np.ndarray:
+        return (self._nearest(values)[:, None] == np.arange(self.mixture.components)).astype(np.float64)
+
     def _nearest(self, values: np.ndarray) -> np.ndarray:
         closeness = (values - self._centre) @ self._centred.T
         closeness -= self._half_squares

@@ -28,8 +28,8 @@ from fvcli.passes.whitening import with_information
 from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
-# A vector whose estimated relative error is over this is computed again in float64. The promise is 5e-4.
-MOST_ERROR = 3e-4
+# A vector whose estimated relative error is over this is computed again in float64. It is half the promise.
+MOST_ERROR = 2.5e-4
 BLOCK_VALUES = 1 << 20  # of vectors, in one block's result, unless a single vector is longer
 HEAVY_BYTES = 32 << 20  # a result larger than this is not computed before there is room to write it
 
