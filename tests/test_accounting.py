@@ -137,6 +137,15 @@ def test_evidence_turns_a_matlab_matrix():
     check(read("d2.mat"), {"d2": A})
 
 
+def test_labels_in_the_same_file_are_no_item(caplog):
+    scipy.io.savemat("x.mat", {"X": TALL, "y": np.arange(275)[:, None] % 2})
+    found = catalog("x.mat", labels="x.mat::y", row_labels=True)
+    assert (found.require(None), found.items[0].fields.class_names) == (12, ("0", "1"))
+    np.savez("x.npz", X=SQUARE, y=np.arange(8))
+    assert catalog("x.npz", labels="x.npz::y", layout="BD").labels == list("01234567")
+    assert not caplog.messages
+
+
 def test_a_square_beside_keypoints_is_not_guessed():
     np.savez("x.npz", descriptors=SQUARE, keypoints=SQUARE[:, :2])
     with pytest.raises(FvError, match="--layout DN"):

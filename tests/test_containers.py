@@ -199,11 +199,15 @@ def test_netcdf_packing():
     with h5py.File("x.nc", "w") as file:
         file["t"] = A.astype("i2")
         file["t"].attrs.update(scale_factor=[0.5], add_offset=[280.0], _FillValue=np.int16([-99]))
+        file["longitude"] = np.arange(8.0)
+        file["longitude"].make_scale()
+        file.create_dataset("time", (5,), "f4").make_scale()  # a dimension with no coordinates
+    check(read("x.nc"), {"x": A / 2 + 280})
+    with h5py.File("y.nc", "w") as file:
         file["gap"] = np.int16([[1, -99]])
         file["gap"].attrs["_FillValue"] = np.int16([-99])
-    check(read("x.nc::t"), {"t": A / 2 + 280})
     with pytest.raises(FvError, match="row 0 is NaN in column 1"):
-        read("x.nc::gap")
+        read("y.nc")
 
 
 def virtual(name, mappings):

@@ -60,6 +60,7 @@ def test_tables(text):
         ("a,b\n10,NA\nNA,NA\n1,2\n3,5\n", "line 2"),
         ("a,b\n10,oops\nagain,oops\n1,2\n", "line 2"),
         ("a,b,c\noops\n1,2,3\n4,5,6\n", "line 2"),
+        ("a,b\ncm,cm\n1,2\n", "line 2"),
         ("0,1\n0.5,0.1\n", "--header 0"),
         ("0,1,2\n4,5,6\n", "--header 0"),
         ("0\n0.5\n1.5\n", "--header 0"),

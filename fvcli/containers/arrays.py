@@ -33,6 +33,7 @@ class Stored:
     fortran: bool = False
     chunks: tuple[int, ...] | None = None  # the shape of the parts in which it is stored
     in_sequence: bool = False  # a member of a list: its key ends in its place there
+    is_axis: bool = False  # it holds the coordinates along another array's axis, as in netCDF
     problem: FvError | None = None  # it may hold numbers, and this is why they cannot be read
 
     @property

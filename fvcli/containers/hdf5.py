@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5l, h5o, h5p, h5t
+from h5py import h5a, h5d, h5ds, h5g, h5l, h5o, h5p, h5t
 
 from fvcli.containers.arrays import (
     OPAQUE,
@@ -105,7 +106,8 @@ class Hdf5(Container):
             yield Stored(self.source, key, (), OPAQUE, problem=problem)
             return
         if isinstance(node, h5d.DatasetID):
-            yield self.describe(node, key)
+            stored = self.describe(node, key)
+            yield replace(stored, is_axis=True) if len(stored.shape) == 1 and h5ds.is_scale(node) else stored
         elif isinstance(node, h5g.GroupID) and node not in above:
             names: list[bytes] = []
             node.links.iterate(names.append)

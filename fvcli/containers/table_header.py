@@ -78,37 +78,41 @@ class Header:
         return [row for row in sample if row.line > self.line and not _is_comment(row)]
 
     def _find(self, sample: list[text.Row], asked: Columns) -> None:
-        wanted = [name for name in (*asked.values, asked.label, asked.group, asked.weight) if name]
-        words = {text.folded(name) for name in wanted if not STARTS_AS_NUMBER.match(name)}
+        """Go down to the first line of data, noting the header and the titles on the way."""
         header: text.Row | None = None
         for row in sample:
             names = self._as_names(row)
             under_header = header is not None and not _is_comment(header)
             if _is_comment(row):  # NumPy writes its header as one
-                is_header = names and not under_header and not any(map(_is_number, names))
-                is_title = True
-            else:
-                cells = [row.cell(at) for at in self.numeric]
-                numbers = any(map(_is_number, cells)) or (
-                    self.width == 1 and STARTS_AS_NUMBER.match(cells[0])
-                )
-                values = all(_is_number(cell) or MISSING.fullmatch(cell) for cell in cells) and any(cells)
-                from_pandas = row.cells == ["", *map(str, range(self.width - 1))]
-                is_words = (
-                    from_pandas or not (numbers or values) or not words.isdisjoint(map(text.folded, names))
-                )
-                if not is_words and len(row.cells) >= self.width and (values or under_header):
-                    break
+                is_header = bool(names) and not under_header and not any(map(_is_number, names))
+            elif self._is_words(row) or _holds_asked_name(names, asked):
                 # A line of units, such as cm,cm, must not take the place of the names above it.
-                distinct = len(set(names) - {""}) == len(names) - names.count("")
-                is_header = names and is_words and (distinct or not under_header)
-                is_title = is_words or (not values and len(row.cells) != self.width)
+                repeats = any(name and times > 1 for name, times in Counter(names).items())
+                is_header = bool(names) and not (under_header and repeats)
+            elif len(row.cells) >= self.width and (under_header or self._is_values(row)):
+                break
+            elif len(row.cells) == self.width or self._is_values(row):
+                continue  # data with a slip in it, unless a header comes below
+            else:
+                is_header = False
             if is_header:
                 header = row
                 self.names = names
-            if is_header or (is_title and not under_header):
+            if is_header or not under_header:
                 self.line = row.line
         self.titles = [row for row in sample if row.line <= self.line and row is not header]
+
+    def _is_values(self, row: text.Row) -> bool:
+        """Whether it has only numbers and missing values in the columns of numbers."""
+        cells = [row.cell(at) for at in self.numeric]
+        return any(cells) and all(_is_number(cell) or MISSING.fullmatch(cell) for cell in cells)
+
+    def _is_words(self, row: text.Row) -> bool:
+        if row.cells == ["", *map(str, range(self.width - 1))]:  # what pandas writes for unnamed columns
+            return True
+        # With no other cell to show that the line is data, 1.5kg is taken for a slip.
+        like_a_number = STARTS_AS_NUMBER.match if self.width == 1 else _is_number
+        return not self._is_values(row) and not any(like_a_number(row.cell(at)) for at in self.numeric)
 
     def _as_names(self, row: text.Row) -> list[str]:
         """The row as a header, if it has a cell for each column."""
@@ -146,6 +150,13 @@ def _sample(lines: list[str]) -> list[str]:
         if characters > MOST_SAMPLE_CHARACTERS and count >= 10:
             return lines[:count]
     return lines[: text.SAMPLE_LINES]
+
+
+def _holds_asked_name(cells: list[str], asked: Columns) -> bool:
+    """The line with a column that the user named is the header, even if its other names are numbers."""
+    wanted = (*asked.values, asked.label, asked.group, asked.weight)
+    words = {text.folded(name) for name in wanted if name and not STARTS_AS_NUMBER.match(name)}
+    return bool(words) and not words.isdisjoint(map(text.folded, cells))
 
 
 def _is_comment(row: text.Row) -> bool:

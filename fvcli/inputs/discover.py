@@ -11,7 +11,8 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 from fvcli.containers.arrays import OPAQUE, Container, Stored
 from fvcli.containers.recorded import is_result, kind_of
@@ -72,86 +73,89 @@ def join(*parts: str) -> str:
 
 
 class Discovery:
-    """The arrays at or under the path `inside` of one file. `weights` names the array of row weights."""
+    """Sorts what lies at or under the path `inside` of one file.
 
-    def __init__(self, container: Container, inside: str, weights: str | None) -> None:
+    `weights` names the row weights beside each array. `claimed` has, by role, the keys of the arrays in this
+    file that --labels and --weights name.
+    """
+
+    def __init__(
+        self, container: Container, inside: str, weights: str | None, claimed: dict[str, str]
+    ) -> None:
         self._container = container
         self._inside = inside
-        self._weights = weights
-        self._contents = container.contents(inside)
-        self._by_glob = "*" in inside and not self._contents
-        if self._by_glob:
-            self._contents = [stored for stored in container.arrays() if fnmatchcase(stored.key, inside)]
-        listed = {stored.key: stored for stored in self._contents}
-        self._look_up = container.entry if inside else listed.get
-        arrays = [stored for stored in self._contents if stored.may_be_numbers]
-        named = self._by_glob or (inside and inside in listed) or container.keys_are_names
+        self._weights = "weights" if weights and isinstance(container, Table) else weights
+        self._claimed = claimed
+        contents = container.contents(inside)
+        by_glob = "*" in inside and not contents
+        if by_glob:
+            contents = [stored for stored in container.arrays() if fnmatchcase(stored.key, inside)]
+        self._contents = {stored.key: stored for stored in contents}
+        self._addresses = {stored.key: Address.of(stored) for stored in contents}
+        arrays = [stored for stored in contents if stored.may_be_numbers]
+        named = by_glob or container.keys_are_names or (inside and inside in self._contents)
         self._chosen = arrays if named and arrays else self._choose(arrays)
-        self._variables = {Address.of(stored)[:2] for stored in self._chosen}
+        self._variables = {self._addresses[stored.key][:2] for stored in self._chosen}  # (group, variable)
         self.sorted_by_name = container.sorted_by_name and len(self._variables) > 1
 
     def found(self, stem: str, prefix: str, account: Account) -> list[Found]:
         """`stem` names a file's only array, and `prefix` goes before a path inside the file."""
         container = self._container
         variables_in = Counter(group for group, _ in self._variables)
-        by_path = len(self._variables) > 1 or (self._inside and not container.holds_only(self._inside))
-        about_file: dict[str, Any] = {
-            "matlab": container.matlab,
-            "is_table": isinstance(container, Table),
-            "column_names": container.column_names,
-        }
+        one_of_several = len(self._variables) > 1 or (self._inside and not container.holds_only(self._inside))
         results = []
         for stored in self._chosen:
-            group, variable, member = Address.of(stored)
+            group, variable, member = self._addresses[stored.key]
+            alone = variables_in[group] == 1
             if container.keys_are_names:
-                name = join(prefix, stored.key)
+                path = stored.key
+            elif variable in DESCRIPTORS and alone:
+                path = group
             else:
-                speaks_for_group = variable in DESCRIPTORS and variables_in[group] == 1
-                path = group if speaks_for_group else join(group, variable) if by_path else ""
-                name = join(join(prefix, path) if path else stem, member)
-            beside = {} if container.keys_are_names else self._beside(stored, alone=variables_in[group] == 1)
-            results.append(Found(name, stored, prefix, beside, problem=stored.problem, **about_file))
-        self._account_for_the_rest(results, account)
-        return results
+                path = join(group, variable) if one_of_several else ""
+            found = Found(
+                name=join(join(prefix, path) if path else stem, member),
+                stored=stored,
+                prefix=prefix,
+                beside={} if container.keys_are_names else self._beside(stored, alone),
+                problem=stored.problem,
+                matlab=container.matlab,
+                is_table=isinstance(container, Table),
+                column_names=container.column_names,
+            )
+            results.append(found)
+        return results + self._account_for_the_rest(results, account)
 
     def _choose(self, arrays: list[Stored]) -> list[Stored]:
-        if is_result(self._container) or _is_mixture(arrays):
-            remedy = "Give a model with -m, and vectors to kernel, fit-classifier or predict."
-            raise FvError(f"it is a {kind_of(self._container) or 'mixture'} file, not descriptors", remedy)
-        keys = [stored.key for stored in arrays]
-        if {"train", "test", "neighbors"}.issubset(keys):
-            raise FvError(f"it is a search benchmark, with {listing(keys)}", "Choose one with FILE::PATH.")
-        addresses = {stored.key: Address.of(stored) for stored in arrays}
-        main: dict[str, str] = {}  # the variable that holds each group's descriptors, where its name says so
-        for variable in reversed(DESCRIPTORS):
-            main |= {
-                address.group: variable for address in addresses.values() if address.variable == variable
-            }
-
-        def may_be_item(stored: Stored) -> bool:
-            group, variable, _ = addresses[stored.key]
-            if group in main:
-                return variable == main[group]
-            return not self._is_reserved(variable) or self._inside == join(group, variable)
-
-        candidates = list(filter(may_be_item, arrays))
-        chosen = [
-            stored for stored in candidates if addresses[stored.key].group in main or self._is_set(stored)
+        _require_descriptors(self._container, arrays)
+        arrays = [
+            stored for stored in arrays if not stored.is_axis and stored.key not in self._claimed.values()
         ]
-        if len(arrays) == 1:
-            chosen = candidates  # even a single column
+        addresses = [self._addresses[stored.key] for stored in arrays]
+        main: dict[str, str] = {}  # the variable with each group's descriptors, where its name says so
+        for name in reversed(DESCRIPTORS):
+            main |= {address.group: name for address in addresses if address.variable == name}
+        chosen = []
+        for stored, (group, variable, _) in zip(arrays, addresses, strict=True):
+            if group in main:
+                is_item = variable == main[group]
+            elif (variable in RESERVED or variable == self._weights) and self._inside != join(
+                group, variable
+            ):
+                is_item = False
+            else:
+                is_item = self._is_set(stored) or len(arrays) == 1  # alone, even a single column is one
+            if is_item:
+                chosen.append(stored)
         # Keypoints with no descriptors show that extraction has not finished.
-        bare = {address.group for address in addresses.values() if address.variable in POINTS}
-        bare -= {addresses[stored.key].group for stored in chosen}
+        bare = {address.group for address in addresses if address.variable in POINTS}
+        bare -= {self._addresses[stored.key].group for stored in chosen}
         if bare or not chosen:
             held = [s for s in self._container.arrays() if not bare or Address.of(s).group in bare]
             place = min(bare, default="") or self._inside or "it"
             cause = f"{place} has no descriptors; found: {listing(held) or 'no numeric arrays'}"
             raise FvError(cause, "Extract them first, or name them: FILE::PATH.")
         return chosen
-
-    def _is_reserved(self, variable: str) -> bool:
-        return variable in RESERVED or variable == self._weights
 
     def _is_set(self, stored: Stored) -> bool:
         """Whether it has the form of a set of descriptors, or may have."""
@@ -161,61 +165,91 @@ class Discovery:
         return len(stored.shape) > 1 and not setting_or_mask
 
     def _beside(self, stored: Stored, alone: bool) -> dict[str, Stored]:
-        """Its companions. Unless it is `alone` in its group, names and labels there need not be its own."""
-        address = Address.of(stored)
-        weights = "weights" if self._weights and isinstance(self._container, Table) else self._weights
-        roles = {"points": POINTS, "weights": (weights,) if weights else ()} | {
-            name: (name,) for name in USED
-        }
-        beside = {}
-        for role, variables in roles.items():
-            keys = (address.beside(variable) for variable in variables if variable != address.variable)
-            if companion := next(filter(None, map(self._look_up, keys)), None):
-                beside[role] = companion
-        if "offsets" not in beside and len(stored.shape) < 3:
-            for role in ("names", "labels", "groups"):
-                if role in beside and not (alone and beside[role].size in (1, *stored.shape)):
-                    del beside[role]
+        """Its companions, by role. Unless it is `alone` in its group, labels there need not be its own."""
+        address = self._addresses[stored.key]
+        look_up = self._container.entry if self._inside else self._contents.get
+        roles = [*(("points", name) for name in POINTS), ("weights", self._weights), *((n, n) for n in USED)]
+        beside: dict[str, Stored] = {}
+        for role, variable in roles:
+            if variable and variable != address.variable and (companion := look_up(address.beside(variable))):
+                beside.setdefault(role, companion)
+        if "offsets" in beside or len(stored.shape) > 2:
+            return beside
+        # In MATLAB the labels that the user names may show which way the axes run.
+        if (
+            self._container.matlab
+            and not address.member
+            and (labels := look_up(self._claimed.get("labels", "")))
+        ):
+            beside["labels"] = labels
+        for role in beside.keys() & {"names", "labels", "groups"}:
+            if not alone or beside[role].size not in (1, *stored.shape):
+                del beside[role]
         return beside
 
-    def _account_for_the_rest(self, results: list[Found], account: Account) -> None:
-        """Enter what is not an item in the `account`, or where it may be one, in `results` as a problem."""
+    def _account_for_the_rest(self, results: list[Found], account: Account) -> list[Found]:
+        """Enter in the `account` what is not an item. Returns those that may be, each with its problem."""
         items = {found.stored.key for found in results}
         used = {companion.key for found in results for companion in found.beside.values()}
-        width_axis = 0 if self._container.matlab else -1
-        widths: dict[str, set[int]] = {}  # of the descriptors in each group
-        for stored in self._chosen:
-            if len(stored.shape) > 1 and stored.shape[width_axis] > 1:
-                widths.setdefault(Address.of(stored).group, set()).add(stored.shape[width_axis])
-        named_groups = {group for group, variable in self._variables if variable in DESCRIPTORS}
-        all_widths = {width for group in widths.keys() - named_groups for width in widths[group]}
-        for stored in self._contents:
-            if stored.key in items:
+        used.update(self._claimed.values())
+        rivals = []
+        for key, stored in self._contents.items():
+            if key in items:
                 continue
-            group, variable, _ = Address.of(stored)
-            is_note = (
-                stored.dtype != OPAQUE
-                and not stored.problem
-                and (stored.size == 1 or not stored.may_be_numbers)
-            )
-            if group in named_groups:  # a second matrix like the descriptors
-                rival = (
-                    self._is_set(stored)
-                    and len(stored.shape) > 1
-                    and stored.shape[width_axis] in widths.get(group, ())
-                )
-            else:  # a single descriptor that has lost an axis
-                rival = len(stored.shape) == 1 and stored.size in all_widths
-            if stored.key in used or is_note or (variable in UNUSED and len(stored.shape) < 2):
-                account.companions[variable or stored.key] = None
-            elif rival and variable not in RESERVED:
+            variable = self._addresses[key].variable
+            if key in used or _is_note(stored) or (variable in UNUSED and len(stored.shape) < 2):
+                account.companions[variable or key] = None
+            elif variable not in RESERVED and self._is_rival(stored):
                 cause = f"its shape is {stored.shape}, as wide as the descriptors, so it may be an item too"
                 remedy = (
                     "Name the arrays to read with FILE::PATH, where * matches any. One descriptor is (1, D)."
                 )
-                results.append(Found(stored.key, stored, problem=FvError(cause, remedy)))
+                rivals.append(Found(key, stored, problem=FvError(cause, remedy)))
             else:
                 account.unread_arrays.append(f"{stored.source.name}::{stored}")
+        return rivals
+
+    def _is_rival(self, stored: Stored) -> bool:
+        """Whether it is a second matrix like the one called descriptors, or an item squeezed to (D,)."""
+        group, variable, _ = self._addresses[stored.key]
+        if any((group, name) in self._variables for name in DESCRIPTORS):
+            return (
+                len(stored.shape) > 1
+                and self._is_set(stored)
+                and (group, self._width(stored)) in self._widths
+            )
+        places = {(group, stored.size), (f"*/{variable}", stored.size)}
+        return len(stored.shape) == 1 and not places.isdisjoint(self._widths)
+
+    @cached_property
+    def _widths(self) -> set[tuple[str, int]]:
+        """The items' widths, each with its group, and again with its variable in any group."""
+        widths = set()
+        for stored in self._chosen:
+            group, variable, _ = self._addresses[stored.key]
+            if len(stored.shape) > 1:
+                widths |= {(group, self._width(stored)), (f"*/{variable}", self._width(stored))}
+        return widths
+
+    def _width(self, stored: Stored) -> int:
+        return stored.shape[0 if self._container.matlab else -1]
+
+
+def _is_note(stored: Stored) -> bool:
+    """Text, a single number or an axis: nothing that could be descriptors."""
+    if stored.is_axis:
+        return True
+    return stored.dtype != OPAQUE and not stored.problem and (stored.size == 1 or not stored.may_be_numbers)
+
+
+def _require_descriptors(container: Container, arrays: list[Stored]) -> None:
+    """Some files hold matrices that are known to be something else."""
+    if is_result(container) or _is_mixture(arrays):
+        remedy = "Give a model with -m, and vectors to kernel, fit-classifier or predict."
+        raise FvError(f"it is a {kind_of(container) or 'mixture'} file, not descriptors", remedy)
+    keys = [stored.key for stored in arrays]
+    if {"train", "test", "neighbors"}.issubset(keys):
+        raise FvError(f"it is a search benchmark, with {listing(keys)}", "Choose one with FILE::PATH.")
 
 
 def is_model(container: Container) -> bool:

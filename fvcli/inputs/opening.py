@@ -90,16 +90,15 @@ class _Opening:
             row_labels=row_labels and not (options.labels or options.folder_labels),
         )
         self.row_labels = row_labels
+        given = {"labels": options.labels, "weights": options.weights}
+        self.named_files = {role: split_path(argument) for role, argument in given.items() if argument}
 
     def open(self, arguments: Sequence[str]) -> Catalog:
         catalog = self.catalog
-        named = [
-            self.options.labels,
-            self.options.weights,
-            self.options.names[1:],
-            *(s[1:] for s in self.options.select),
-        ]
-        entries = list(expand(self.files, arguments, catalog.account, companions=filter(None, named)))
+        options = self.options
+        lists = [value[1:] for value in (options.names, *options.select) if value.startswith("@")]
+        companions = [*lists, *(path for path, inside in self.named_files.values() if not inside)]
+        entries = list(expand(self.files, arguments, catalog.account, companions))
         everything: list[Found] = []
         with progress("open", len(entries), "files") as advance:
             for entry in entries:
@@ -117,8 +116,8 @@ class _Opening:
             catalog.sources.append(self.splitter.weights.source)
         catalog.doubt = settle(everything)
         self._split(everything)
-        if self.options.names.startswith("@"):
-            self._name_from_list(self.options.names[1:])
+        if options.names.startswith("@"):
+            self._name_from_list(options.names[1:])
         chosen = self._select()
         self._label(chosen)
         catalog.items = [catalog.items[place] for place in chosen]
@@ -144,7 +143,12 @@ class _Opening:
                     "--label-column and --header are for text tables", "Give labels with --labels FILE."
                 )
             path = os.path.normpath(source.name) if self.options.names == "path" else ""
-            discovery = Discovery(container, entry.inside, self.columns.weight)
+            claimed = {
+                role: inside
+                for role, (named, inside) in self.named_files.items()
+                if inside and os.path.realpath(named) == os.path.realpath(entry.path)
+            }
+            discovery = Discovery(container, entry.inside, self.columns.weight, claimed)
             everything = discovery.found(stem=path or entry.stem, prefix=path, account=catalog.account)
             catalog.require_origin(recorded(container, "origin"), "this file's")
             self.files.find_linked(container)
