@@ -134,6 +134,7 @@ def test_paused_workers_are_passed_over_or_reported(tmp_path):
         run("mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT)
 
 
+@pytest.mark.slow
 def test_a_worker_that_pauses_in_mid_fit_loses_its_tasks(tmp_path):
     def pause(dask_worker):
         dask_worker.memory_manager.memory_pause_fraction = 1e-6

@@ -21,7 +21,7 @@ from fvcli.output.checkpoint import Checkpoint
 from fvcli.output.publish import Output
 
 JOBS = {
-    "fit-gmm": "fit-gmm x.h5 -k 4 --root --pca 8 --tol 0 --max-iter 6 --restarts 1 --threads 1",
+    "fit-gmm": "fit-gmm x.h5 --init m.npz --tol 0 --max-iter 12 --threads 1",
     "encode": "encode x.h5 -m m.npz --on-error skip --threads 1",
 }
 FOLDER = Path("out.h5.resume")
@@ -40,7 +40,7 @@ def job(request, monkeypatch):
     save_mixture("m.npz", weights=[0.25] * 4, means=random.random((4, 16)), variances=np.ones((4, 16)))
     for version in (1, 0):
         # encode saves after blocks, so it needs many, and an item that takes several.
-        sizes = [3000] * 12 + [20_000] + [3000] * 12 if request.param == "encode" else [300, 200]
+        sizes = [3000] * 12 + [20_000] + [3000] * 12 if request.param == "encode" else [3000, 2000]
         items = [random.random((rows, 16), "f4") for rows in sizes]
         if request.param == "encode":
             items[1][0] = items[-2][0] = np.nan
@@ -101,6 +101,16 @@ def test_it_carries_on_to_the_same_bytes(job, interrupt):
     interrupt(job)
     assert not os.path.exists("out.h5")
     assert "resuming after" in call(job.replace("--threads 1", "--threads 2"))
+    assert_finished()
+
+
+@pytest.mark.parametrize("job", ["fit-gmm"], indirect=True)
+def test_a_fit_carries_on_with_its_own_start_and_preprocessing(job, interrupt):
+    job = job.replace("--init m.npz", "-k 2 --root --pca 8 --restarts 1")
+    call(job)
+    os.replace("out.h5", "unbroken-0.h5")
+    interrupt(job)
+    assert "resuming after" in call(job)
     assert_finished()
 
 

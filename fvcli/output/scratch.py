@@ -42,8 +42,6 @@ class Scratch:
                 yield piece
                 advance(len(piece))
 
-    blocks = pieces
-
     def _write_at(self, offset: int, data: np.ndarray) -> None:
         while len(data):
             written = os.pwrite(self.file.fileno(), data.data, offset)
