@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from support import read, save_hdf5
 
 from fvcli.containers import text as text_files
-from fvcli.containers.table import Table
+from fvcli.containers.table_body import Body
 from fvcli.errors import FvError
 
 TABLES = {
@@ -105,7 +105,7 @@ def test_tidy_tables_are_parsed_once_and_in_bulk(monkeypatch):
     parsed = []
     real = np.loadtxt
     monkeypatch.setattr(np, "loadtxt", lambda lines, **how: parsed.extend(lines) or real(lines, **how))
-    monkeypatch.setattr(Table, "_parse_cells", None)
+    monkeypatch.setattr(Body, "_parse_cells", None)
     monkeypatch.setattr(text_files, "BATCH_CHARACTERS", 1000)
     found = catalog(".", label_column="kind", groups="who")
     assert_array_equal([item.read(0, 1).values[0] for item in found.items], np.tile(values, (30, 1)))

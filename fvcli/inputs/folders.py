@@ -22,7 +22,7 @@ from fvcli.inputs.account import Account
 # What descriptors are made from, and what people keep beside them.
 NOT_DESCRIPTORS = re.compile(
     r"|\.(jpe?g|png|bmp|gif|tiff?|webp|p[gp]m|heic|svs|ndpi|mrxs|wav|flac|mp[34]|ogg|sph|avi"
-    r"|[ct]sv|txt|md|pdf|log|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
+    r"|[ct]sv|txt|md|pdf|log|out|err|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
 )
 
 
