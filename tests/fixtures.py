@@ -1,5 +1,6 @@
 """What the readers' tests share, and writers for the formats that no library here writes."""
 
+import os
 from pathlib import Path
 
 import h5py
@@ -12,6 +13,11 @@ from fvcli.inputs.opening import InputOptions, open_catalog
 FOREIGN = Path(__file__).parent / "foreign"
 CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}
 A, B, SQUARE = (np.random.default_rng(rows).integers(100, size=(rows, 8)).astype("f4") for rows in (5, 20, 8))
+
+
+class Bomb:
+    def __reduce__(self):
+        return os.mkdir, ("exploded",)
 
 
 def catalog(*inputs, row_labels=False, **options):

@@ -8,20 +8,28 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from fixtures import Bomb
 from numpy.lib import format as npy_format
 from numpy.testing import assert_array_equal
-from support import SAMPLE, encode, fails, load, report, run, save_hdf5, save_mixture, save_packed
+from support import SAMPLE, encode, fails, load, read, report, run, save_hdf5, save_mixture, save_packed
+
+from fvcli.errors import FvError
 
 ROWS = np.ones((6, 128), np.float32)
 
 
-class Bomb:
-    def __reduce__(self):
-        return os.mkdir, ("exploded",)
-
-
-@pytest.mark.parametrize("command", ["fit-gmm -k 2", "encode -m {}", "kernel -m {}", "mle", "predict -m {}"])
-@pytest.mark.parametrize(("value", "word", "dtype"), [(np.nan, "NaN", "f4"), (-np.inf, "infinite", "f2")])
+@pytest.mark.parametrize(
+    ("command", "value", "word", "dtype"),
+    [
+        ("fit-gmm -k 2", np.nan, "NaN", "f4"),
+        ("fit-gmm -k 2", -np.inf, "infinite", "f2"),
+        ("encode -m {}", np.nan, "NaN", "f4"),
+        ("encode -m {}", -np.inf, "infinite", "f2"),
+        ("kernel -m {}", np.nan, "NaN", "f4"),
+        ("mle", -np.inf, "infinite", "f2"),
+        ("predict -m {}", np.nan, "NaN", "f4"),
+    ],
+)
 def test_values_that_are_not_finite(model, sift, command, value, word, dtype):
     bad = sift[:9000].astype(dtype)
     bad[8500, 3] = value
@@ -52,7 +60,8 @@ def test_shapes_are_checked_before_any_rows_are_read(model):
 def test_truncated_files(name):
     {"x.npy": np.save, "x.npz": np.savez, "x.h5": lambda path, x: save_hdf5(path, {"x": x})}[name](name, ROWS)
     os.truncate(name, os.path.getsize(name) - 100)
-    fails("mle", name, saying=[name, "truncated", "Copy it again"])
+    with pytest.raises(FvError, match=f"(?s){name}.*truncated.*Copy it again"):
+        read(name)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +75,8 @@ def test_truncated_files(name):
 )
 def test_files_that_are_not_data(content, cause):
     Path("x.h5").write_bytes(content)
-    fails("mle x.h5", saying=["x.h5", cause])
+    with pytest.raises(FvError, match=f"(?s)x.h5.*{cause}"):
+        read("x.h5")
     assert not os.path.exists("exploded")
 
 

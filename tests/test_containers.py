@@ -12,7 +12,7 @@ import pytest
 import safetensors.numpy
 import scipy.io
 import scipy.sparse
-from fixtures import FOREIGN, A, B, catalog, check, save_matlab73
+from fixtures import FOREIGN, A, B, Bomb, catalog, check, save_matlab73
 from numpy.testing import assert_allclose, assert_array_equal
 from support import fails, read, save_hdf5
 
@@ -22,11 +22,6 @@ from fvcli.containers.formats import open_container
 from fvcli.containers.source import MachineError
 from fvcli.errors import FvError
 from fvcli.kinds.parameters import read_mixture
-
-
-class Bomb:
-    def __reduce__(self):
-        return os.mkdir, ("exploded",)
 
 
 def test_safetensors():

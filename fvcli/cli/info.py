@@ -26,9 +26,9 @@ def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) 
     from fvcli.commands.info import about, about_machine
     from fvcli.containers.files import Files
 
-    reports = [about(Files(), file, input_options(reading)) for file in files] or [
-        about_machine(machine_for(running))
-    ]
+    opened = Files()
+    reports = [about(opened, file, input_options(reading)) for file in files]
+    reports = reports or [about_machine(machine_for(running))]
     if as_json:
         click.echo(json.dumps(reports if len(reports) > 1 else reports[0], indent=2))
     else:
@@ -38,12 +38,12 @@ def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) 
 def _as_lines(report: dict[str, Any]) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, dict):
-            return listing(
-                (f"{shown(name)}: {shown(part)}" for name, part in value.items() if part not in (None, "")),
-                16,
+            parts = (
+                f"{shown(name)}: {shown(part)}" for name, part in value.items() if part not in (None, "")
             )
+            return listing(parts, most=16)
         if isinstance(value, list):
-            return listing(map(shown, value), 4)
+            return listing(map(shown, value), most=4)
         return str(value) if str(value).isprintable() else repr(value)
 
     width = max(map(len, report))

@@ -17,7 +17,7 @@ Parsed = tuple[np.ndarray, list[list[str]]]  # the numbers (rows, columns), and 
 
 
 class Body:
-    """Parses the lines under `header`, a batch at a time. The weights, if any, are the last of the numbers."""
+    """Parses the lines under `header`, a batch at a time. Any weights are the last of the numbers."""
 
     def __init__(self, header: Header, header_line: str | None, asked: Columns) -> None:
         self._header = header
