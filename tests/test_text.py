@@ -19,6 +19,7 @@ TABLES = {
     "windows": "\ufeffx,y\r\n1.5,2\r\n3,-4\r\n5,60\r\n",
     "old mac": "x,y\r1.5,2\r3,-4\r5,60\r",
     "tabs": "x 1\ty 2\n1.5\t2\n3\t-4\n5\t60\n",
+    "units": "mass [10^3 kg],ratio [-]\n1.5,2\n3,-4\n5,60\n",
     "aligned": "  x    y\n  1.5  2\n  3   -4\n  5   60\n",
     "decimal commas": "sep=;\nx;y\n1,5;2\n3;-4\n5;60\n",
     "quoted": '"x","y"\n"1.5","2"\n"3", "-4"\n"5","60"\n',

@@ -24,7 +24,7 @@ PLAIN_TYPES = {b"FM": "<f4", b"DM": "<f8", b"FV": "<f4", b"DV": "<f8"}  # matric
 COMPRESSED_TYPES = {b"CM": "u1", b"CM2": "<u2", b"CM3": "u1"}
 QUARTILE_CODES = (0, 64, 192, 255)  # in CM, the bytes that stand for a column's least, quartiles and most
 MOST_KEY_BYTES = 4096
-ARCHIVE_START = re.compile(rb"[^\s\0]+ (\0B| ?\[\s*(\n|\]|[-0-9]))")
+ARCHIVE_START = re.compile(rb"[^\s\0]+ (\0B| ?\[\s+[-0-9\]])")
 LOCATION = re.compile(r"(?P<path>.+?)(:(?P<offset>[0-9]{1,18}))?(\[(?P<rows>[^,]*)(,(?P<columns>.*))?\])?")
 COPY_FEATS = "Write plain matrices with Kaldi's copy-feats."
 

@@ -63,8 +63,8 @@ class Body:
         """The lines through NumPy's C parser, or None if anything in them needs a closer look."""
         header = self._header
         first = next(filter(str.strip, lines), None)
-        points = "." in "".join(lines)
-        if first is None or (points and header.decimal_comma):
+        whole_text = "".join(lines)
+        if first is None or (header.decimal_comma and "." in whole_text):
             return None
         if header.decimal_comma:
             lines = [line.replace(",", ".") for line in lines]
@@ -75,7 +75,8 @@ class Body:
         numbers_at = set(self.numbers_at)
         if not numbers_at.isdisjoint(self.texts_at.values()):
             return None
-        number_type = FLOAT if points or header.decimal_comma else np.int64  # which parses faster
+        fractions = header.decimal_comma or any(mark in whole_text for mark in ".eEnN")  # 1e-5, nan, inf
+        number_type = FLOAT if fractions else np.int64  # which parses faster
         runs = [(is_number, list(run)) for is_number, run in groupby(range(width), numbers_at.__contains__)]
         fields = [(str(run[0]), number_type if is_number else object, len(run)) for is_number, run in runs]
         try:

@@ -252,9 +252,9 @@ def _turn(splitter: Splitter, turnable: list[tuple[Found, Item]], dims: int) -> 
     """Read the unsettled matrices the way that gives a model's `dims`. Returns whether just one way does."""
     first = turnable[0][0]
     fitting = [layout for layout in first.layouts if first.stored.shape[layout.index("D")] == dims]
-    for found, item in turnable if len(fitting) == 1 else ():
+    for found, item in turnable if fitting == [first.layouts[1]] else ():
         with reading(found.place):
-            turned = splitter.items(found, fitting[0])[0]
+            turned = splitter.items(found, found.layouts[1])[0]
         item.fields = turned.fields
         item.first = turned.first
         item.rows = turned.rows
