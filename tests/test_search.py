@@ -105,6 +105,23 @@ def test_reduce_centres_projects_whitens_and_returns_to_unit_length(power):
     assert_allclose(found * np.sign(found[0] * expected[0]), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("shape", [(300, 130), (130, 300)])
+def test_a_rotation_keeps_the_kernel_and_lets_signs_tell_angles(shape):
+    np.save("x.npy", spread_out(*shape))
+    kernels = {}
+    for name, option in (("axes", ""), ("rotated", "--rotate")):
+        call(f"fit-pca x.npy -d 128 {option} -o pca.h5")
+        for type in ("float32", "sign"):
+            said = call(f"reduce x.npy -m pca.h5 --type {type} -o codes.h5")
+            assert ("--rotate" in said) == ((name, type) == ("axes", "sign"))
+            call("kernel codes.h5 -o k.npy")
+            kernels[name, type] = np.load("k.npy")
+    assert_allclose(kernels["rotated", "float32"], kernels["axes", "float32"], atol=1e-5)
+    by_angle = 1 - 2 * np.arccos(kernels["axes", "float32"].clip(-1, 1)) / np.pi
+    assert np.std(kernels["rotated", "sign"] - by_angle) < 1 / np.sqrt(128)  # as for independent bits
+    assert np.std(kernels["axes", "sign"] - by_angle) > 0.25
+
+
 def test_more_axes_than_there_are(method):
     rows = spread_out(60, 50)
     np.save("x.npy", rows)

@@ -1,4 +1,4 @@
-from fvcli.cli.command import COUNT, Given, Group, Real, argument, command, option
+from fvcli.cli.command import COUNT, Given, Group, Real, argument, command, flag, option
 from fvcli.cli.options.input import INPUT, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
@@ -12,6 +12,7 @@ PCA = [
         type=Real(0, 1),
         default=0,
     ),
+    flag("--rotate", "Spread the variance evenly over the values, as sign codes need."),
 ]
 
 
@@ -22,7 +23,9 @@ PCA = [
     output_group("pca"),
     MACHINE.only("threads", "memory"),
 )
-def fit_pca(vectors: str, dims: int, whiten: float, reading: Given, writing: Given, running: Given) -> None:
+def fit_pca(
+    vectors: str, dims: int, whiten: float, rotate: bool, reading: Given, writing: Given, running: Given
+) -> None:
     """Find the principal axes of vectors, for reduce.
 
     Example:
@@ -31,4 +34,4 @@ def fit_pca(vectors: str, dims: int, whiten: float, reading: Given, writing: Giv
     from fvcli.commands.fit_pca import fit_pca
 
     with job_for("pca", writing, running, (vectors,)) as job:
-        fit_pca(job, vectors, dims, input_options(reading), whiten=whiten)
+        fit_pca(job, vectors, dims, input_options(reading), whiten=whiten, rotate=rotate)

@@ -14,12 +14,14 @@ from fvcli.kinds.pca import save_pca
 from fvcli.kinds.vectors import Vectors, open_vectors
 from fvcli.output.records import attributes, to_json
 from fvcli.output.scratch import scratch_for
-from fvcli.passes.pca import Centred, leading_eigenvectors, projection_tiles
+from fvcli.passes.pca import Centred, leading_eigenvectors, projection_tiles, projection_weights
 
 log = logging.getLogger("fvcli")
 
 
-def fit_pca(job: Job, file: str, dims: int, reading: InputOptions, *, whiten: float = 0.0) -> None:
+def fit_pca(
+    job: Job, file: str, dims: int, reading: InputOptions, *, whiten: float = 0.0, rotate: bool = False
+) -> None:
     """Each axis is divided by its deviation to the power `whiten`: 0 is no whitening, and 1 is in full."""
     vectors = open_vectors(job.files, file).choose(job.files, reading)
     _require_enough(vectors, dims)
@@ -27,8 +29,7 @@ def fit_pca(job: Job, file: str, dims: int, reading: InputOptions, *, whiten: fl
     machine = job.machine.local
     centred = Centred.of(vectors, machine)
     eigenvalues, eigenvectors = leading_eigenvectors(centred, dims, machine)
-    # reduce returns to unit length, so only the ratios of the scales matter.
-    scales = (eigenvalues / eigenvalues[0]) ** (-whiten / 2)
+    weights = projection_weights(centred, eigenvalues, eigenvectors, machine, whiten=whiten, rotate=rotate)
 
     count = len(vectors.rows)
     kept = float(min(eigenvalues.sum() / centred.scatter, 1))
@@ -36,12 +37,12 @@ def fit_pca(job: Job, file: str, dims: int, reading: InputOptions, *, whiten: fl
         "pca",
         vectors.model,
         vectors.options or {},
-        pca_fingerprint=digest(vectors.reduction, centred.mean, eigenvalues, eigenvectors, float(whiten)),
-        report=to_json({"vectors": count, "variance_kept": kept, "whiten": whiten}),
+        pca_fingerprint=digest(vectors.reduction, centred.mean, eigenvalues, weights),
+        report=to_json({"vectors": count, "variance_kept": kept, "whiten": whiten, "rotated": rotate}),
     )
     datasets = {"mean": centred.mean, "variances": eigenvalues / (count - 1)}
     with scratch_for(output, vectors.length, np.dtype("f4")) as scratch:
-        for column, tile in projection_tiles(centred, eigenvalues, eigenvectors, scales, machine):
+        for column, tile in projection_tiles(centred, weights, machine):
             scratch.write(0, column, tile)
         save_pca(output, attrs, datasets, scratch.pieces(dims))
     remark = "%d axes keep %.1f%% of the variance of %d vectors of length %d"

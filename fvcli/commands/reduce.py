@@ -38,6 +38,8 @@ def reduce(
     pca = load_pca(job.files, model) if model else None
     if pca:
         vectors.require_like(pca.file, len(pca.mean), pca.model, pca.vector_options)
+        if type == "sign" and not pca.rotated:
+            log.warning("the signs of principal axes search poorly: fit %s again with --rotate", pca.file)
     reduction = Reduction(pca.fingerprint, type, pca.dims) if pca else _retyped(vectors, type)
     # Earlier codes may be more or fewer. But a bare matrix as wide as these vectors may well be an input.
     output = job.start(shape=(len(vectors.rows) if not pca else None, reduction.width))

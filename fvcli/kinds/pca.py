@@ -25,6 +25,7 @@ class Pca:
     fingerprint: str
     mean: np.ndarray  # (F,)
     projection: Stored  # (d, F): it can be larger than the memory, so it stays in the file
+    rotated: bool
     model: str  # these two are those of the vectors that it was fitted on
     vector_options: dict[str, Any]
 
@@ -72,6 +73,7 @@ def _read_pca(container: Container) -> Pca:
         attrs["pca_fingerprint"],
         mean,
         projection,
+        rotated=bool(recorded(container, "report").get("rotated")),
         model=attrs["model_fingerprint"],
         vector_options=with_defaults(recorded(container, "options")),
     )

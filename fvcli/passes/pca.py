@@ -202,17 +202,39 @@ def _orthonormal(matrix: np.ndarray) -> np.ndarray:
     return scipy.linalg.qr(matrix, mode="economic", overwrite_a=True, check_finite=False)[0]
 
 
+def projection_weights(
+    centred: Centred,
+    values: np.ndarray,
+    vectors: np.ndarray,
+    machine: Machine,
+    *,
+    whiten: float,
+    rotate: bool,
+) -> np.ndarray:
+    """(width, d): the transpose of the projection. Or, if A is transposed, what A turns into that."""
+    count = len(values)
+    machine.admit(held=centred.mean.nbytes + 3 * vectors.nbytes + (24 * count**2 if rotate else 0))
+    # reduce returns to unit length, so only the ratios of the scales matter.
+    scales = (values / values[0]) ** (-whiten / 2)
+    if centred.transposed:
+        scales /= np.sqrt(values)  # the length of the axis A u is sqrt(u' A'A u)
+    weights = vectors * scales
+    if not rotate:
+        return weights
+    # A sign forgets its value's size, so the signs of the axes themselves count the least as much as the
+    # first. After a random rotation, the share of signs in which two vectors differ follows their angle.
+    with threadpool_limits(1):
+        return weights @ _orthonormal(np.random.default_rng(0).standard_normal((count, count)))
+
+
 def projection_tiles(
-    centred: Centred, values: np.ndarray, vectors: np.ndarray, scales: np.ndarray, machine: Machine
+    centred: Centred, weights: np.ndarray, machine: Machine
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """The axes (d, F), each times its scale: a few columns at a time, with the number of the first."""
+    """The projection (d, F), a few columns at a time, with the number of the first."""
     if not centred.transposed:
-        for side in centred.column_sides:
-            yield side.start, (vectors[_slice(side)] * scales).T
+        yield from ((side.start, weights[_slice(side)].T) for side in centred.column_sides)
         return
-    # A u has the length sqrt(u' A'A u), which is the root of the eigenvalue of u.
-    weights = vectors * (scales / np.sqrt(values))
-    task_bytes = TILE_BYTES + 6 * 8 * SIDE * len(values)
+    task_bytes = TILE_BYTES + 6 * 8 * SIDE * weights.shape[1]
     with (
         machine.executor(task_bytes, held=centred.mean.nbytes + 2 * weights.nbytes) as executor,
         progress("axes", len(centred.row_sides), "tiles") as advance,
