@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import matplotlib
 import numpy as np
+from matplotlib import style
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -37,9 +38,7 @@ def styled() -> Iterator[None]:
 
     It sets the user's matplotlibrc aside, which could hand labels to LaTeX.
     """
-    with matplotlib.rc_context(), warnings.catch_warnings(record=True) as caught:
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(SETTINGS)
+    with style.context(SETTINGS, after_reset=True), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph")
         yield
     for warning in caught:
@@ -54,7 +53,7 @@ def save(figure: Figure, output: Output) -> None:
         figure.savefig(file, format=output.format, dpi=DPI, metadata=NO_DATE.get(output.format))
 
 
-def colour(number: int) -> tuple[float, ...]:
+def colour(number: int) -> tuple[float, float, float, float]:
     return tuple(colours(np.array(number)))
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from fvcli.commands.plot.assignments import draw_assignments
 from fvcli.commands.plot.kernel import draw_kernel
 from fvcli.commands.plot.model import draw_model
 from fvcli.commands.plot.request import Request
@@ -17,6 +18,7 @@ from fvcli.errors import FvError, UsageError
 from fvcli.inputs.arguments import split_path
 from fvcli.inputs.discover import is_model
 from fvcli.inputs.opening import InputOptions
+from fvcli.kinds.assignments import text_separator
 from fvcli.plots.style import save, styled
 
 __all__ = ["Request", "draw", "plot"]
@@ -34,6 +36,7 @@ PICTURES = {
     "estimate": Picture(draw_model, takes=WITH_DATA),
     "vectors": Picture(draw_vectors, takes=LABELLING),
     "kernel": Picture(draw_kernel),
+    "assignments": Picture(draw_assignments, takes=("select", "image", "image_size")),
 }
 
 
@@ -51,12 +54,15 @@ def draw(job: Job, request: Request) -> Figure:
     picture = PICTURES[kind]
     for option in request.given:
         if option not in picture.takes:
-            cause = f"--{option.replace('_', '-')} does not apply to {request.file}, which is a {kind} file"
+            cause = f"--{option.replace('_', '-')} does not apply to {request.file}, whose kind is {kind}"
             raise UsageError(cause, "Leave it out.")
     return picture.draw(job, request)
 
 
 def _kind(job: Job, file: str) -> str:
     """The kind that the file records, or else the one that it looks like."""
-    container = job.files.open_whole(split_path(file)[0])
+    path = split_path(file)[0]
+    if text_separator(job.files.find(path)):
+        return "assignments"
+    container = job.files.open_whole(path)
     return kind_of(container) or ("mixture" if is_model(container) else "vectors")
