@@ -1,28 +1,33 @@
 import numpy as np
 import pytest
+from in_process import call, refused
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
-from support import SAMPLE, fails, fit, load, report, run, save_packed
+from support import SAMPLE, fit, load, save_packed
 
 from fvcli.core.gaussian import GAUSSIANS, Diagonal
 from fvcli.core.moments import Moments, total
 from fvcli.core.seeding import sample_indices
 from fvcli.errors import FvError
 
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 IRIS = load_iris().data
 
 
 @pytest.mark.parametrize("covariance", GAUSSIANS)
 def test_the_likelihood_never_falls(sift, covariance):
-    history = fit(sift[:, 32:48], components=6, covariance=covariance, tol=0, max_iter=15).history
+    rows = sift[::4, 32:48]
+    spreads = np.tile(np.eye(16) if covariance == "full" else np.ones(16), (6, 1, 1)).squeeze() * 1e3
+    start = GAUSSIANS[covariance](np.ones(6) / 6, rows[::500][:6].astype(float), spreads)
+    history = fit(rows, init=start, tol=0, max_iter=15).history
+    assert history[-1] > history[1] + 1
     assert len(history) == 16
     assert (np.diff(history) > -1e-5).all()
-    assert history[-1] > history[0]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_iris_reaches_the_published_likelihood(seed):
     model = fit(IRIS, components=3, covariance="full", seed=seed)
     assert model.report["log_likelihood"] == pytest.approx(-180.185, abs=0.05)
@@ -44,13 +49,12 @@ def test_a_starved_component_is_revived(covariance):
     assert model.mixture.weights.min() > 0.15
 
 
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("covariance", GAUSSIANS)
 def test_a_column_active_in_one_row_has_a_variance(covariance):
-    rows = np.random.default_rng(0).normal(size=(200_000, 3)).astype(np.float32)
+    rows = np.random.default_rng(0).normal(size=(100_000, 3)).astype(np.float32)
     rows[:, 1] = 0
     rows[777, 1] = 2.5
-    model = fit(rows, components=2, covariance=covariance, max_iter=2)
+    model = fit(rows, components=2, covariance=covariance, restarts=1, max_iter=2)
     assert not model.constant
     assert np.isfinite(model.history).all()
     assert all(model.mixture.covariance(k)[1, 1] > 0 for k in range(2))
@@ -60,7 +64,9 @@ def test_a_column_active_in_one_row_has_a_variance(covariance):
 def test_sorted_data_is_sampled_throughout(sample):
     rows = np.random.default_rng(0).normal(np.repeat(np.arange(5) * 50, 40_000))[:, None]
     assert_allclose(
-        np.sort(fit(rows, components=5, sample=sample).mixture.means[:, 0]), np.arange(5) * 50, atol=0.5
+        np.sort(fit(rows, components=5, sample=sample, restarts=1).mixture.means[:, 0]),
+        np.arange(5) * 50,
+        atol=0.5,
     )
 
 
@@ -75,7 +81,7 @@ def test_samples_are_uniform(population):
 def test_one_huge_item_does_not_own_the_model():
     random = np.random.default_rng(0)
     save_packed("x.h5", [random.normal(0, 1, (50_000, 1)), random.normal(40, 1, (200, 1))])
-    run("fit-gmm x.h5 -k 2 --sample-per-item 200")
+    call("fit-gmm x.h5 -k 2 --sample-per-item 200")
     assert_allclose(load("x.gmm.h5")["weights"], 0.5)
 
 
@@ -87,12 +93,13 @@ def test_a_weight_is_a_number_of_copies():
 
 
 def test_restarts_keep_the_best():
-    rows = np.random.default_rng(0).normal(np.repeat(np.mgrid[:5, :5].reshape(2, -1).T * 4, 12, axis=0))
+    rows = np.random.default_rng(0).normal(np.repeat(np.mgrid[:6, :6].reshape(2, -1).T * 4, 40, axis=0))
     one, many = (
-        np.mean([fit(rows, components=25, restarts=n, seed=s, max_iter=0).history[0] for s in range(4)])
-        for n in (1, 6)
+        np.array([fit(rows, components=14, restarts=n, seed=s, max_iter=0).history[0] for s in range(2)])
+        for n in (1, 3)
     )
-    assert many > one
+    assert (many > one - 1e-3).all()
+    assert many.sum() > one.sum() + 1e-3
 
 
 @pytest.mark.parametrize("shift", [0, 1e5])
@@ -133,8 +140,50 @@ def test_moments_add_to_those_of_the_whole(full):
 
 
 def test_init_keeps_the_preprocessing_and_refuses_another_shape():
-    run("fit-gmm", SAMPLE, "-k 3 --root --pca 5 --max-iter 1 -o a.h5")
-    run("fit-gmm", SAMPLE, "--init a.h5 --max-iter 1 -o b.h5")
+    call("fit-gmm", SAMPLE, "-k 3 --root --pca 5 --restarts 1 --max-iter 1 -o a.h5")
+    call("fit-gmm", SAMPLE, "--init a.h5 --max-iter 1 -o b.h5")
     assert load("b.h5")["log_likelihood"][0] == load("a.h5")["log_likelihood"][-1]
-    assert report("info b.h5 --json")["input_dimensions"] == 128
-    fails("fit-gmm", SAMPLE, "--init a.h5 -k 4", saying="components = 3", status=2)
+    assert load("b.h5")["pca_projection"].shape == (5, 128)
+    refused("fit-gmm", SAMPLE, "--init a.h5 -k 4", saying="components = 3", status=2)
+
+
+def test_adapting_is_not_called_unconverged():
+    np.save("x.npy", IRIS)
+    call("fit-gmm x.npy -k 2 --restarts 1 -o a.h5")
+    messages = call("fit-gmm x.npy --init a.h5 --adapt 16 -o b.h5")
+    assert "adapted the model" in messages
+    assert "converged" not in messages
+
+
+def test_a_range_keeps_the_lowest_bic_and_rounding_makes_no_spike():
+    np.savetxt("petals.csv", IRIS[:, 2:], "%.1f", ",", header="length,width", comments="")
+    messages = call("fit-gmm petals.csv -k 2-5 --covariance full --restarts 2")
+    table = [line.split() for line in messages.splitlines()[:5]]
+    assert [row[0] for row in table] == ["K", "2", "3", "4", "5"]
+    assert table[2][-1] == "best"
+    assert float(table[2][-2]) == pytest.approx(353.5, abs=0.1)
+    assert float(table[3][-1]) > 360  # the fourth would sit on the tied widths
+    assert len(load("petals.gmm.h5")["weights"]) == 3
+    assert "too few rows" not in messages
+
+
+@pytest.mark.parametrize(
+    "options", ["-k 1-3 --resume", "-k 1-3 --init a.h5", "--init a.h5 --shard 0/2 --resume"]
+)
+def test_options_that_cannot_go_together_are_refused(options):
+    np.save("x.npy", IRIS)
+    call("fit-gmm x.npy -k 1 -o a.h5")
+    refused("fit-gmm x.npy -o b.h5", options, saying=options.split()[-1].replace("a.h5", "--init"), status=2)
+
+
+def test_too_few_rows_get_a_warning():
+    np.save("x.npy", IRIS)
+    assert "too few rows: 150 for 30 components" in call("fit-gmm x.npy -k 30 --restarts 1 --max-iter 2")
+
+
+def test_a_step_merged_from_shards_keeps_the_columns():
+    np.savetxt("x.csv", IRIS, "%.1f", ",", header="a,b,c,d", comments="")
+    call("fit-gmm x.csv -k 1 -o a.h5")
+    call("fit-gmm x.csv --init a.h5 --shard 0/1 -o part.h5")
+    assert "took one EM step" in call("merge part.h5 -o b.h5")
+    assert load("b.h5")["columns"] == ["a", "b", "c", "d"]

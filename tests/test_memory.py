@@ -107,6 +107,8 @@ PEAKS = {
     "fit-pca v.h5 -d 4": [(vectors, 6000, 12_000)],
     "reduce v.h5 --type int8": [(vectors, 400, 250_000)],
     "reduce v.h5 -m v.pca.h5": [(vectors, 1200, 60_000), (made_by, "fit-pca v.h5 -d 1000")],
+    "sample m.npz -n 200000 -o out.npy": [(mixture, 64, 512)],
+    "mle x.npy --labels y.txt --covariance shared -o out.h5 --shrinkage 0.1": [(items, 100, 30, 2048, 100)],
     "divergence p.npz q.npz": [(gaussians, 768)],
     "mle x.npy --labels y.txt --covariance shared -o out.h5": [(items, 10, 300, 2048, 10)],
     "mle x.npy --labels y.txt --covariance diag -o out.h5": [(items, 100, 30, 2048, 100)],

@@ -1,12 +1,29 @@
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
 import numpy as np
 import pytest
+from in_process import call, refused
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.datasets import load_iris
-from support import fails, load, report, run, save_packed
+from support import command, load, save_packed
+
+from fvcli.core import estimates
+from fvcli.core.gaussian import Diagonal, Full
+from fvcli.core.model import Model
+from fvcli.output.parameters import model_table
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 GROUPS = np.split(IRIS, 3)
+
+
+def report(*arguments):
+    call(*arguments, "-o report.json")
+    return json.loads(Path("report.json").read_text())
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +113,7 @@ def test_poisson_from_a_frequency_table():
 @pytest.mark.parametrize("value", [1.5, -1])
 def test_poisson_refuses_what_is_not_a_count(value):
     np.save("x.npy", [0, 2, value])
-    fails("mle x.npy --family poisson", saying=["x.npy", "row 2", "not a count"])
+    refused("mle x.npy --family poisson", saying=["x.npy", "row 2", "not a count"])
 
 
 @pytest.mark.parametrize(
@@ -113,10 +130,10 @@ def test_a_singular_covariance_is_reported_as_it_is(rows, cause):
     assert cause in only["singular"]
     assert only["log_likelihood"] is None
     assert_allclose(only["covariance"], np.cov(rows.T, ddof=0), atol=1e-14)
-    run("mle x.npy -o model.h5")
-    fails("encode x.npy -m model.h5", saying=["singular", "--shrinkage"])
-    run("mle x.npy --shrinkage 0.01 -o model.h5")
-    run("encode x.npy -m model.h5")
+    call("mle x.npy -o model.h5")
+    refused("encode x.npy -m model.h5", saying=["singular", "--shrinkage"])
+    call("mle x.npy --shrinkage 0.01 -o model.h5")
+    call("encode x.npy -m model.h5")
 
 
 def test_the_normal_posterior():
@@ -168,9 +185,82 @@ def test_the_map_estimate_tends_to_the_mle(options):
 
 
 def test_the_saved_model_is_the_mixture_of_the_classes():
-    run("mle groups.h5 --per-item -o model.h5")
+    call("mle groups.h5 --per-item -o model.h5")
     stored = load("model.h5")
     assert stored["labels"] == ["0", "1", "2"]
     assert_allclose(stored["covariances"][1], np.cov(GROUPS[1].T, ddof=0))
-    run("encode groups.h5 -m model.h5")
+    call("encode groups.h5 -m model.h5")
     assert load("groups.fv.h5")["vectors"].shape == (3, 3 * (1 + 4 + 10))
+
+
+@pytest.mark.parametrize("option", ["--shrinkage 0.9", "--ddof 1"])
+def test_a_bayesian_model_refuses_what_it_would_not_apply(option):
+    refused("mle groups.h5 --bayes -o m.h5", option, saying="MAP estimates", status=2)
+    call("mle groups.h5 --bayes --shard 0/1 -o part.h5", option)
+    refused("merge part.h5 -o m.h5", saying="MAP estimates", status=2)
+
+
+def test_the_columns_travel_through_shards():
+    call("mle iris.csv --label-column kind -o whole.h5")
+    for shard in range(2):
+        call(f"mle iris.csv --label-column kind --shard {shard}/2 -o part{shard}.h5")
+    call("merge part0.h5 part1.h5 -o merged.h5")
+    assert load("merged.h5")["columns"] == load("whole.h5")["columns"] == ["a", "b", "c", "d"]
+
+
+@pytest.mark.parametrize("options", ["--covariance shared --ddof 1", "--known-covariance 1,2,3,4 --bayes"])
+def test_many_classes_keep_one_covariance(options, monkeypatch):
+    random = np.random.default_rng(0)
+    np.save("x.npy", IRIS.repeat(120, axis=0)[random.permutation(18_000)] + 1e6)  # several pieces
+    np.savetxt("y.txt", random.integers(3, size=18_000), "%d")
+    np.save("w.npy", random.random(18_000))
+    job = f"mle x.npy --labels y.txt --weights w.npy {options}"
+    spelt_out = report(job)
+    monkeypatch.setattr(estimates, "MOST_SPELT_OUT_VALUES", 40)
+    for shard in range(2):
+        call(job, f"--shard {shard}/2 -o part{shard}.h5")
+    for compact in (report(job), report("merge part0.h5 part1.h5")):
+        assert "covariance" not in compact["classes"][0]
+        assert_allclose(compact["covariance"], spelt_out["classes"][0]["covariance"], rtol=1e-9)
+        assert compact["bic"] == pytest.approx(spelt_out["bic"], rel=1e-9)
+    call(job, "-o one.h5")
+    assert load("one.h5")["covariances"].shape == (1, 4, 4)
+
+
+def test_a_shared_covariance_scores_as_its_copies_do():
+    means = np.stack([rows.mean(axis=0) for rows in GROUPS])
+    one, copies = (Full(np.ones(3) / 3, means, np.tile(np.cov(IRIS.T), (count, 1, 1))) for count in (1, 3))
+    assert_allclose(one.log_densities(IRIS), copies.log_densities(IRIS))
+    assert_allclose(one.row_scores(IRIS), copies.row_scores(IRIS), atol=1e-9)
+
+
+def test_many_diagonal_classes_report_variances(monkeypatch):
+    monkeypatch.setattr(estimates, "MOST_SPELT_OUT_VALUES", 40)
+    first = report("mle groups.h5 --per-item --covariance diag --bayes")["classes"][0]
+    assert_allclose(first["variances"], GROUPS[0].var(axis=0))
+    assert len(first["map"]["variances"]) == len(first["standard_errors"]["variances"]) == 4
+
+
+def on_a_terminal(*arguments):
+    ours, theirs = pty.openpty()
+    subprocess.run(command(*arguments), stdout=theirs, check=True)
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        return terminal.read(1 << 16).decode()
+
+
+def test_a_terminal_gets_a_table_with_the_columns_names():
+    lines = [line.split() for line in on_a_terminal("mle iris.csv --label-column kind").splitlines()]
+    assert lines[:3] == [
+        ["class", "0:", "50", "rows,", "prior", "0.3333"],
+        ["column", "mean", "std.", "error", "deviation"],
+        ["a", "5.006", "0.049349", "0.34895"],
+    ]
+    assert ["covariance", "a", "b", "c", "d"] in lines
+
+
+def test_a_table_counts_what_it_leaves_out_and_keeps_names_harmless():
+    mixture = Diagonal(np.ones(50) / 50, np.full((50, 20), 1e7 + 0.25), np.full((50, 20), 0.01))
+    lines = model_table(Model(mixture, columns=("\x1b[2J", *"abcdefghijklmnopqrs")))
+    assert lines[2].split() == ["\\x1b[2J", "10000000.25", "0.1"]
+    assert lines[-1].startswith("Not shown: 44 more components and 4 more columns")

@@ -102,7 +102,7 @@ def test_a_constant_column_gets_a_warning():
 @pytest.mark.parametrize("units", [1, 1e-6])
 def test_a_binary_column_keeps_a_variance_in_its_own_units(units):
     rows = np.column_stack([blobs(500, [(0,), (9,)], [1, 1]), np.repeat([0, units], 500)])
-    assert_allclose(fit(rows, components=2).mixture.variances[:, 1], units**2 / 12)
+    assert_allclose(fit(rows, components=2).mixture.variances[:, 1], 0.0025 * units**2)
 
 
 def test_flat_rows_are_floored_and_reported(sift):

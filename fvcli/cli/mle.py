@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -63,7 +64,7 @@ ESTIMATE = [
 def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Given, running: Given) -> None:
     """Estimate a Gaussian or Poisson for each class.
 
-    It prints the maximum-likelihood estimates as JSON;
+    It prints the maximum-likelihood estimates: a table on a terminal, and JSON elsewhere.
     -o FILE.h5 saves a model for -m. VALUES is numbers with commas between, or a
     file of them. A covariance is one variance, D variances, or a D x D matrix.
 
@@ -77,12 +78,13 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
     if per_item:
         require_unused(
             "and --per-item both name the classes",
-            {key: reading.get(key) for key in ("labels", "label_column")},
+            {key: reading.get(key) for key in ("labels", "folder_labels", "label_column")},
         )
+    readable = writing.get("output", "-") == "-" and "format" not in writing and sys.stdout.isatty()
     with job_for("estimate", writing, running) as job:
         for name in {"known_covariance", "prior_mean", "prior_covariance"} & set(estimating):
             estimating[name] = _values(job, estimating[name])
-        mle(job, inputs, MleOptions(**estimating), input_options(reading), per_item)
+        mle(job, inputs, MleOptions(**estimating), input_options(reading), per_item, readable)
 
 
 def _values(job: Job, text: str) -> tuple[float, ...]:

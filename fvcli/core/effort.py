@@ -21,7 +21,9 @@ FLOAT32_TOLERANCE = 3e-5  # smaller gains are lost in float32's rounding
 
 # The start works on batches of rows drawn at random.
 BATCH_ROWS_PER_COMPONENT = 100
+BATCH_ROWS_PER_COLUMN = 25  # of a full covariance: with fewer, components collapse onto a few rows
 LEAST_BATCH_ROWS = 8192
+USUAL_BATCH_ROWS = 25_000  # where the data fills all the batches
 MOST_BATCH_VALUES = 1 << 23
 MOST_SAMPLE_VALUES = 1 << 24
 MOST_BATCHES = 8
@@ -68,7 +70,8 @@ class Effort:
 
     @property
     def batch_rows(self) -> int:
-        wanted = max(BATCH_ROWS_PER_COMPONENT * self.components, LEAST_BATCH_ROWS)
+        each = max(BATCH_ROWS_PER_COMPONENT, BATCH_ROWS_PER_COLUMN * self.dims * (self.covariance == "full"))
+        wanted = max(each * self.components, min(self.rows // MOST_BATCHES, USUAL_BATCH_ROWS), LEAST_BATCH_ROWS)
         return min(max(min(wanted, MOST_BATCH_VALUES // self.dims), 2 * self.components), self.rows)
 
     @property

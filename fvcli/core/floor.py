@@ -19,6 +19,8 @@ PROBE_VALUES = 8192
 LEAST_PROBE_ROWS = 128
 SAME_VALUE = 1e-15  # numbers this close, for their size, differ only by float64's rounding
 LEAST_ROW_SHARE = 1e-15  # of all the weight
+FLAG_SHARE = 0.01  # of a two-valued column's variance
+RAREST_CROWD = 0.01  # with the default floor, a tight cluster of about this share of the rows keeps its width
 SQUARABLE = 1e100  # a width between this and its inverse can be squared and summed
 
 
@@ -88,11 +90,12 @@ class Survey:
         pooled = moments.diagonal.sum(axis=0) / mass  # within components
         # The moments may be those of a sample, which can miss the few rows where a column is active.
         whole = np.maximum(pooled + weights @ (moments.mean - weights @ moments.mean) ** 2, self._least_whole)
-        # One wide cluster or one outlier can swell the pooled variance, and must not floor a tight cluster.
-        typical = np.minimum(pooled, self._crowded_variance)
-        # A column that is nearly always one value has less than its rounding's variance in all, and one
-        # component should find it as it is.
-        floor = np.maximum(share * typical, np.minimum(self._rounding_variance, whole))
+        # A column that is nearly always one value has less variance in all than its rounding allows a
+        # component, and a single component should find it as it is.
+        for_ties = np.minimum(self._rounding_variance, whole)
+        # A column of two values is a flag and not a rounded measurement. Its two groups may stand apart.
+        for_ties = np.where(self._is_flag, FLAG_SHARE * whole, for_ties)
+        floor = np.maximum(share * self._typical(pooled), for_ties)
         constant = self.constant
         if not constant.any():
             return floor
@@ -105,17 +108,28 @@ class Survey:
         """The variance that the two rows with a column's extremes give it on their own."""
         return (self.high - self.low) ** 2 / 2 * max(self.lightest / self.weight, LEAST_ROW_SHARE)
 
-    @cached_property
     @np.errstate(divide="ignore", over="ignore")
-    def _crowded_variance(self) -> np.ndarray:
-        """The squared width that a column would have if it were all as crowded as its tightest cluster."""
-        return (self.weight / np.asarray(self.crowding)) ** 2
+    def _typical(self, pooled: np.ndarray) -> np.ndarray:
+        """`pooled`, lowered where a wide cluster or an outlier has swollen it beyond a tight cluster's."""
+        # The squared width that the column would have if it were all as crowded as its thickest part.
+        crowded = np.minimum((self.weight / np.asarray(self.crowding)) ** 2, pooled)
+        # That part holds only some of the rows, and is the narrower for it. The more it stands out, the
+        # rarer it is allowed to be.
+        return crowded * np.maximum(crowded / np.where(pooled > 0, pooled, 1), RAREST_CROWD)
+
+    @cached_property
+    def _is_flag(self) -> np.ndarray:
+        return self.step > (self.high - self.low) * 0.75
 
     @cached_property
     def _rounding_variance(self) -> np.ndarray:
-        """Rounding to a step hides a uniform error, whose variance is step^2 / 12."""
+        """The least at which a component gives no rounded value a probability above 1.
+
+        That probability is the step times the density, which peaks at 1 / sqrt(2 pi variance). The variance
+        of the rounding itself, step^2 / 12, would still let a spike gain a third of a nat on each tied row.
+        """
         widths = self.high - self.low
-        return np.clip(self.step, np.finfo(np.float64).eps * widths, widths) ** 2 / 12
+        return np.clip(self.step, np.finfo(np.float64).eps * widths, widths) ** 2 / (2 * np.pi)
 
 
 def _gaps(ordered: np.ndarray) -> np.ndarray:

@@ -131,8 +131,10 @@ class Full(Mixture):
     full = True
 
     def __init__(self, weights: np.ndarray, means: np.ndarray, covariances: np.ndarray) -> None:
+        """`covariances` is (K, D, D), or (1, D, D) for one that all components share."""
         super().__init__(weights, means)
-        self.covariances = covariances  # (K, D, D)
+        self.distinct_covariances = covariances
+        self.covariances = self._for_each(covariances)
 
     @classmethod
     def estimate(cls, moments: Moments, floor: np.ndarray) -> tuple[Mixture, int]:
@@ -160,11 +162,11 @@ class Full(Mixture):
 
     @cached_property
     def _cholesky(self) -> np.ndarray:
-        return np.linalg.cholesky(self.covariances)
+        return self._for_each(np.linalg.cholesky(self.distinct_covariances))
 
     @cached_property
     def inverse_cholesky(self) -> np.ndarray:
-        return np.linalg.inv(self._cholesky)
+        return self._for_each(np.linalg.inv(self._cholesky[: len(self.distinct_covariances)]))
 
     @cached_property
     def log_peaks(self) -> np.ndarray:
@@ -174,11 +176,17 @@ class Full(Mixture):
     @cached_property
     def _whitener(self) -> np.ndarray:
         """S^(-1/2), as a rotation of the inverse Cholesky factor: exact whatever the columns' units."""
-        whitener = np.empty_like(self.inverse_cholesky)
-        for k, factor in enumerate(self._cholesky):
-            left, _, right = np.linalg.svd(factor)
+        whitener = np.empty(self.distinct_covariances.shape)
+        for k in range(len(whitener)):
+            left, _, right = np.linalg.svd(self._cholesky[k])
             whitener[k] = left @ right @ self.inverse_cholesky[k]
-        return whitener
+        return self._for_each(whitener)
+
+    def _for_each(self, matrices: np.ndarray) -> np.ndarray:
+        """(K, D, D). A shared matrix is repeated as a view, which takes no room."""
+        if len(matrices) == self.components:
+            return matrices
+        return np.broadcast_to(matrices, (self.components, self.dims, self.dims))
 
     @cached_property
     def _upper(self) -> tuple[np.ndarray, np.ndarray]:
@@ -193,7 +201,7 @@ class Full(Mixture):
         return np.where(row == column, 1, SQRT_2)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"weights": self.weights, "means": self.means, "covariances": self.covariances}
+        return {"weights": self.weights, "means": self.means, "covariances": self.distinct_covariances}
 
     def covariance(self, k: int) -> np.ndarray:
         return self.covariances[k]
@@ -207,6 +215,10 @@ class Full(Mixture):
         return self.log_peaks[k] - 0.5 * np.einsum("nd,nd->n", z, z)
 
     def log_densities(self, values: np.ndarray) -> np.ndarray:
+        if len(self.distinct_covariances) < self.components:
+            # One whitening serves them all, and leaves spheres of variance 1.
+            spheres = Diagonal(self.weights, self.standardise(0, self.means), np.ones_like(self.means))
+            return spheres.log_densities(self.standardise(0, values)) + self.log_peaks - spheres.log_peaks
         return np.stack([self.log_density(k, values) for k in range(self.components)], axis=1)
 
     def sample(self, k: int, normals: np.ndarray) -> np.ndarray:

@@ -42,7 +42,7 @@ KINDS = {
     "classifier": Kind("classifier", infix="classifier"),
     "pca": Kind("pca", infix="pca"),
     "assignments": Kind("assignments", ("csv", "tsv", "h5")),
-    "samples": Kind(None, ("csv", "tsv", "npy", "h5")),
+    "samples": Kind("samples", ("csv", "tsv", "npy", "h5")),
     "table": Kind("table", ("csv", "tsv")),
     "evaluation": Kind("evaluation", ("txt", "json")),
     "report": Kind("report", ("json",)),
