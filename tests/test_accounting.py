@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import sys
 from pathlib import Path
 
 import h5py
@@ -13,6 +14,7 @@ from fixtures import SQUARE, A, B, catalog, check
 from numpy.testing import assert_allclose, assert_array_equal
 from support import read, save_hdf5, save_packed
 
+from fvcli.cli.info import info
 from fvcli.commands.info import about
 from fvcli.containers.files import Files
 from fvcli.core.gaussian import Diagonal
@@ -68,6 +70,14 @@ def test_info_shows_what_is_read_what_is_a_companion_and_what_is_reported(caplog
     assert found["companions"] == ["d/labels.csv", "coords", "note"]
     assert found["not_read"] == ["d/x.jpg", "d/x.h5::attention (5, 3)"]
     assert caplog.messages == ["1 file is not read: d/x.jpg", "1 array is not read: d/x.h5::attention (5, 3)"]
+
+
+def test_info_shows_a_models_parameters_only_on_a_terminal(monkeypatch, capsys):
+    np.savez("m.npz", weights=[1.0], means=[[12.5, 3]], variances=[[4.0, 1]])
+    for terminal in (False, True):
+        monkeypatch.setattr(sys.stdout, "isatty", lambda terminal=terminal: terminal)
+        info.main(["m.npz"], standalone_mode=False)
+        assert ("12.5" in capsys.readouterr().out) == terminal
 
 
 def test_a_folder_that_is_mostly_unreadable():

@@ -1,4 +1,5 @@
 import json
+import sys
 from typing import Any
 
 import click
@@ -18,12 +19,13 @@ from fvcli.errors import listing
 def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) -> None:
     """Show what a file holds, and how fvcli would read it.
 
+    On a terminal, a model's parameters follow as a table.
     With no file, show the version, the backend and the number of threads.
 
     Example:
       fvcli info descriptors.h5 descriptors.gmm.h5
     """
-    from fvcli.commands.info import about, about_machine
+    from fvcli.commands.info import about, about_machine, parameter_table
     from fvcli.containers.files import Files
 
     opened = Files()
@@ -31,8 +33,13 @@ def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) 
     reports = reports or [about_machine(machine_for(running))]
     if as_json:
         click.echo(json.dumps(reports if len(reports) > 1 else reports[0], indent=2))
-    else:
-        click.echo("\n\n".join(map(_as_lines, reports)))
+        return
+    paragraphs = []
+    for i, report in enumerate(reports):
+        paragraphs.append(_as_lines(report))
+        if files and sys.stdout.isatty() and (table := parameter_table(opened, files[i], report)):
+            paragraphs.append("\n".join(table))
+    click.echo("\n\n".join(paragraphs))
 
 
 def _as_lines(report: dict[str, Any]) -> str:

@@ -20,6 +20,8 @@ from fvcli.inputs.arguments import split_path
 from fvcli.inputs.discover import is_model
 from fvcli.inputs.opening import InputOptions, open_catalog
 from fvcli.kinds import KINDS
+from fvcli.kinds.model import read_model
+from fvcli.output.parameters import model_table
 
 Facts = dict[str, Any]
 
@@ -47,6 +49,15 @@ def about(files: Files, argument: str, options: InputOptions) -> Facts:
         if len(arrays) < 2:
             raise
         raise type(error)(f"{error.cause}\nIt holds {listing(arrays, most=20)}", error.remedy) from error
+
+
+def parameter_table(files: Files, argument: str, facts: Facts) -> list[str]:
+    """The lines that show a model's parameters. `facts` are what `about` gave; other files have none."""
+    container = _whole_file(files, argument) if facts["kind"] in ("mixture", "estimate") else None
+    if container is None:
+        return []
+    with reading(container.source.name):
+        return model_table(read_model(container))
 
 
 def _whole_file(files: Files, argument: str) -> Container | None:
@@ -98,7 +109,7 @@ def _about_descriptors(files: Files, argument: str, options: InputOptions) -> Fa
     )
     facts: Facts = {
         "file": argument,
-        "kind": "descriptors",
+        "kind": kind_of(first) or "descriptors",
         "format": first.description,
         "origin": catalog.origin,
         "options": recorded(first, "options"),

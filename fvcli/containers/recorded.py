@@ -25,8 +25,8 @@ def kind_of(container: Container) -> str | None:
 
 
 def is_result(container: Container) -> bool:
-    """Whether fvcli wrote it, and it is not descriptors."""
-    return kind_of(container) not in (None, "descriptors")
+    """Whether fvcli wrote it, and it holds no rows to read as descriptors."""
+    return kind_of(container) not in (None, "descriptors", "samples")
 
 
 def recorded(container: Container, name: str) -> dict[str, Any]:

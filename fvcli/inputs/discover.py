@@ -103,6 +103,8 @@ class Discovery:
         container = self._container
         variables_in = Counter(group for group, _ in self._variables)
         one_of_several = len(self._variables) > 1 or (self._inside and not container.holds_only(self._inside))
+        recorded_names = container.texts("columns") if kind_of(container) else None  # as sample writes them
+        column_names = tuple(recorded_names) if recorded_names else container.column_names
         results = []
         for stored in self._chosen:
             group, variable, member = self._addresses[stored.key]
@@ -121,7 +123,7 @@ class Discovery:
                 problem=stored.problem,
                 matlab=container.matlab,
                 is_table=isinstance(container, Table),
-                column_names=container.column_names,
+                column_names=column_names,
             )
             results.append(found)
         return results + self._account_for_the_rest(results, account)

@@ -56,7 +56,8 @@ class Splitter:
                 cause = f"weights of shape {array.shape} do not fit its shape {found.stored.shape}"
                 raise FvError(cause, "Give one a row.")
         points = found.beside.get("points")
-        chosen = text.columns(self.columns, [], view.length("D")) if not found.is_table else []
+        names = found.column_names
+        chosen = [] if found.is_table else text.columns(self.columns, list(names), view.length("D"))
         return Fields(
             replace(view, columns=tuple(chosen) or None),
             weights=weights,
@@ -64,7 +65,7 @@ class Splitter:
             grid=self.grid,
             image_size=found.beside.get("image_size"),
             height_first="tile_idx" in found.beside,  # the mark of deep-image-matching
-            column_names=found.column_names,
+            column_names=tuple(names[at] for at in chosen) if names and chosen else names,
         )
 
     def _require_grid(self, items: list[Item]) -> None:

@@ -34,8 +34,9 @@ def read_mixture(container: Container, inside: str, centres: bool = False) -> Mi
         raise FvError(cause, "Make a model with fit-gmm or mle. Bare centres serve for --preset vlad.")
     weights = _shares(weights.ravel())
     fits = means.ndim == 2 and means.size and len(means) == len(weights)
-    # Diagonal, full or spherical.
-    if not fits or spread.shape not in (means.shape, (*means.shape, means.shape[1]), weights.shape):
+    # Diagonal, full, one full covariance for all, or spherical.
+    square = means.shape[1:] * 2
+    if not fits or spread.shape not in (means.shape, (len(means), *square), (1, *square), weights.shape):
         shapes = f"weights {weights.shape}, means {means.shape} and variances {spread.shape}"
         raise FvError(f"its {shapes} do not fit", "Store K weights and K x D means, or in MATLAB D x K.")
     variances = spread.diagonal(axis1=1, axis2=2) if spread.ndim == 3 else spread.reshape(len(means), -1)
