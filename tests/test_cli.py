@@ -115,7 +115,7 @@ def test_completion():
         env = {"_FVCLI_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         return run(env=env).stdout.split()
 
-    assert complete("fvcli fit") == ["plain,fit-gmm", "plain,fit-classifier"]
+    assert complete("fvcli fit") == ["plain,fit-gmm", "plain,fit-classifier", "plain,fit-pca"]
     assert complete("fvcli encode --preset vl") == ["plain,vlfeat", "plain,vlad"]
     assert complete("fvcli encode de") == ["file,de"]
 
