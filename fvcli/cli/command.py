@@ -132,7 +132,9 @@ def _require_one_standard_input(values: dict[str, Any]) -> None:
 
 def _without_range(text: str) -> str:
     """click adds each number's range to its help, where it is noise."""
-    return re.sub(r"(  \[|; )(?:[\d.]+<=?)?x[<>]=?[\d.]+\]", lambda found: "]" * (found[1] == "; "), text)
+    number_range = r"(?:[\d.]+<=?)?x[<>]=?[\d.]+"
+    # It stands alone in the brackets, or after a default, or before "required".
+    return re.sub(rf"  \[{number_range}\]|; {number_range}|{number_range}; ", "", text)
 
 
 def command(*arguments_and_groups: click.Argument | Group) -> Callable[[Callable[..., None]], Command]:

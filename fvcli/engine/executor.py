@@ -14,12 +14,11 @@ from threadpoolctl import threadpool_limits
 from fvcli.backends import Backend, choose_backend
 from fvcli.containers.source import Source
 from fvcli.engine import limits
-from fvcli.engine.memory import Budget, task_bytes
+from fvcli.engine.memory import Budget
 from fvcli.engine.plan import Block
 from fvcli.errors import UsageError
 from fvcli.progress import progress
 
-__all__ = ["Executor", "Machine", "over_blocks", "task_bytes"]
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 
