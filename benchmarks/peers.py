@@ -1,95 +1,118 @@
-"""What people run today, each as a whole process: python peers.py JOB LIBRARY ARGUMENTS..."""
+"""What people run today to encode, each as a whole process. speed.py starts it; --help lists the arguments."""
 
-import sys
+import argparse
+import os
 import time
-import warnings
 from collections.abc import Callable
 
 import h5py
 import numpy as np
 
-ITERATIONS = 50
-Parameters = list[np.ndarray]  # weights, means, variances
+BATCH_ROWS = 4096  # the dense encoder takes short items several at a time
+
+Model = dict[str, np.ndarray]  # as workloads.py saves it
+Encoder = Callable[[np.ndarray], np.ndarray]  # from items (B, N, D) to their vectors (B, length)
 
 
-def fitted(library: str, rows: np.ndarray, components: int, seed: int = 0) -> Parameters:
-    if library == "vlfeat":
-        import vlfeat
+def dense(model: Model) -> Encoder:
+    """Two matrix products and a softmax, compiled by jax.jit with the preprocessing and the finish."""
+    import jax
+    import jax.numpy as jnp
 
-        # The variance bound is that of VLFeat's own recognition example.
-        return vlfeat.fit(rows, components, ITERATIONS, seed, floor=1e-4 * float(rows.var(axis=0).max()))
-    from sklearn.mixture import GaussianMixture
+    weights, means, variances = model["weights"], model["means"], model["variances"]
+    deviations = np.sqrt(variances)
+    coefficients = np.hstack([means / variances, -0.5 / variances]).T / model["temperature"]
+    constants = np.log(weights) - (np.log(variances) + means**2 / variances).sum(1) / (
+        2 * model["temperature"]
+    )
+    roots = np.sqrt(weights)[:, None]
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Best performing initialization did not converge")
-        gmm = GaussianMixture(components, covariance_type="diag", max_iter=ITERATIONS, random_state=seed).fit(
-            rows
-        )
-    return [gmm.weights_, gmm.means_, gmm.covariances_]
+    def vector(rows: jax.Array) -> jax.Array:
+        x = preprocess(jnp, model, rows)
+        terms = jnp.hstack([x, x * x])
+        posteriors = jax.nn.softmax(terms @ coefficients + constants)
+        mass = posteriors.sum(0)[:, None]
+        first, second = jnp.hsplit(posteriors.T @ terms, 2)
+        by_weights = mass / roots - len(x) * roots
+        by_means = (first - mass * means) / (deviations * roots)
+        by_variances = ((second - 2 * means * first + mass * means**2) / variances - mass) / (2**0.5 * roots)
+        parts = [jnp.sign(part) * jnp.sqrt(jnp.abs(part)) for part in (by_weights, by_means, by_variances)]
+        if share := float(model["mean_share"]):
+            direction = (x.mean(0) - model["mean_centre"]) * model["mean_scales"]
+            length = jnp.sqrt(sum((part * part).sum() for part in parts) * share / (1 - share))
+            parts[1] += roots * direction * (length / jnp.linalg.norm(direction))
+        joined = jnp.concatenate([part.ravel() for part in parts])
+        return joined / jnp.linalg.norm(joined)
+
+    return jax.jit(jax.vmap(vector))
 
 
-def encoder(library: str, parameters: Parameters) -> Callable[[np.ndarray], np.ndarray]:
-    """Both work in float32, their faster type."""
-    weights, means, variances = (array.astype(np.float32) for array in parameters)
-    if library == "vlfeat":
-        import vlfeat
-
-        return lambda rows: vlfeat.fisher(rows, weights, means, variances)
+def scikit_image(model: Model) -> Encoder:
     from skimage.feature import fisher_vector
     from sklearn.mixture import GaussianMixture
 
-    gmm = GaussianMixture(len(weights), covariance_type="diag")
-    gmm.weights_, gmm.means_, gmm.covariances_, gmm.precisions_cholesky_ = (
-        weights,
-        means,
-        variances,
-        variances**-0.5,
-    )
-    return lambda rows: fisher_vector(rows, gmm, improved=True)
+    gmm = GaussianMixture(len(model["weights"]), covariance_type="diag")
+    gmm.weights_ = model["weights"]
+    gmm.means_ = model["means"]
+    gmm.covariances_ = model["variances"]
+    gmm.precisions_cholesky_ = model["variances"] ** -0.5
+    return lambda items: fisher_vector(preprocess(np, model, items[0]), gmm, improved=True)[None]
 
 
-def root(rows: np.ndarray) -> np.ndarray:
-    rows = rows.astype(np.float32)
-    return np.sqrt(rows / np.maximum(rows.sum(axis=1, keepdims=True), 1))
+def vl_fisher(model: Model) -> Encoder:
+    import vlfeat
+
+    mixture = [model[name] for name in ("weights", "means", "variances")]
+    return lambda items: vlfeat.fisher(preprocess(np, model, items[0]), *mixture)[None]
 
 
-def fit(library: str, rows: str, output: str) -> None:
-    weights, means, variances = fitted(library, np.load(rows), 256)
-    np.savez(output, weights=weights, means=means, variances=variances)
+ENCODERS = {"jax": dense, "skimage": scikit_image, "vlfeat": vl_fisher}
 
 
-def encode(library: str, descriptors: str, model: str, output: str) -> None:
-    with h5py.File(model) as file:
-        vector_of = encoder(library, [file[name][:] for name in ("weights", "means", "variances")])
-        axes = file["pca_projection"][:].T.astype(np.float32) if "pca_projection" in file else None
+def preprocess(library, model: Model, rows):
+    """In float32, every peer's faster type. A model with a projection also takes the root."""
+    rows = rows.astype(np.float32, copy=False)
+    if "projection" not in model:
+        return rows
+    return library.sqrt(rows / library.maximum(rows.sum(axis=1, keepdims=True), 1)) @ model["projection"]
+
+
+def encode(library: str, descriptors: str, model: str, output: str, part: int, parts: int) -> float:
+    """Write the vectors of one of `parts` equal shares of the items. Returns the seconds after compiling."""
+    with np.load(model) as arrays:
+        vectors_of = ENCODERS[library]({name: array.astype(np.float32) for name, array in arrays.items()})
     with h5py.File(descriptors) as file, h5py.File(output, "w") as result:
-        rows, offsets, vectors = file["descriptors"], file["offsets"][:], None
-        for i in range(len(offsets) - 1):
-            item = rows[offsets[i] : offsets[i + 1]]
-            vector = vector_of(item.astype(np.float32, copy=False) if axes is None else root(item) @ axes)
-            vectors = vectors or result.create_dataset("vectors", (len(offsets) - 1, len(vector)), np.float32)
-            vectors[i] = vector
+        rows = file["descriptors"]
+        length = int(file["offsets"][1])  # of every item
+        count = len(rows) // length // parts
+        # A batch divides the share evenly, or its last one would be compiled anew.
+        most = max(BATCH_ROWS // length, 1) if library == "jax" else 1
+        batch = max(size for size in range(1, most + 1) if count % size == 0)
 
+        def start(item: int) -> np.ndarray:
+            first = (part * count + item) * length
+            return vectors_of(rows[first : first + batch * length].reshape(batch, length, -1))
 
-def product(_library: str, path: str) -> None:
-    """Prints the seconds for V @ V.T, with V already in memory."""
-    with h5py.File(path) as file:
-        vectors = file["vectors"][:]
-    started = time.perf_counter()
-    vectors @ vectors.T
-    print(time.perf_counter() - started)
-
-
-def blas(_library: str) -> None:
-    """Prints the best float32 operations a second."""
-    left, right, out = np.ones((3, 4000, 4000), np.float32)
-    seconds = []
-    for _ in range(5):
+        running = start(0)
+        vectors = result.create_dataset("vectors", (count, np.asarray(running).shape[1]), np.float32)
         started = time.perf_counter()
-        np.matmul(left, right, out=out)
-        seconds.append(time.perf_counter() - started)
-    print(2 * 4000**3 / min(seconds))
+        for item in range(0, count, batch):
+            done = running
+            if item + batch < count:
+                running = start(item + batch)  # JAX computes it while the last is written
+            vectors[item : item + batch] = np.asarray(done)
+    return time.perf_counter() - started
 
 
 if __name__ == "__main__":
-    {"fit": fit, "encode": encode, "product": product, "blas": blas}[sys.argv[1]](*sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=ENCODERS)
+    for name in ("descriptors", "model", "output"):
+        parser.add_argument(name)
+    parser.add_argument("--part", type=int, default=0)
+    parser.add_argument("--parts", type=int, default=1)
+    parser.add_argument("--core", type=int, help="keep to this one core")
+    arguments = vars(parser.parse_args())
+    if (core := arguments.pop("core")) is not None:
+        os.sched_setaffinity(0, {core})
+    print(encode(**arguments))

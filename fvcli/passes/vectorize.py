@@ -219,7 +219,7 @@ def open_encoder(
     """From the files that a command names. The `reference` has the inputs' axes, and none of their names."""
     axes = reading.for_other_items()
     catalog = job.catalog(reference, axes, row_labels=True) if reference else None
-    return Encoder.of(load_model(job.files, model), options, job.machine, catalog)
+    return Encoder.of(load_model(job.files, model, centres=options.vlad), options, job.machine, catalog)
 
 
 def _magnifies_errors(recipe: Recipe) -> bool:
