@@ -41,6 +41,7 @@ STEPS_PER_RESTART = 100
 POLISHES_PER_START = 6  # of the most steps each. Those that converge sooner leave room for more.
 LEAST_POLISH_STEPS = 3
 MOST_POLISH_STEPS = 25
+LEAST_FULL_STEPS = 48  # k-means' round cells are a poor guess at full covariances, which need more moves
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ class Effort:
     @property
     def start_steps(self) -> int:
         """A start tries no further move once it has taken this many steps."""
-        return min(self._afforded_steps, POLISHES_PER_START * MOST_POLISH_STEPS)
+        least = LEAST_FULL_STEPS if self.covariance == "full" else 0
+        return int(np.clip(self._afforded_steps, least, POLISHES_PER_START * MOST_POLISH_STEPS))
 
     @property
     def polish_steps(self) -> int:

@@ -3,7 +3,7 @@
 1. k-means cuts the first batch into cells, and a few EM steps follow.
 2. Moves take components from where they are little needed to where they are needed most. Of the
    restarts, which repeat these two stages, the best is kept.
-3. One EM step on each batch in turn does, for the cost of two passes, what a dozen whole steps would.
+3. One EM step on each batch in turn does, for the cost of three passes, what a dozen whole steps would.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ TOLERANCE = 3e-4  # nats a row: a start is polished only far enough to be compar
 MARGIN = 1e-3  # by which one must beat another
 TRIES = 3  # moves, before a round gives up
 RANKING_STEPS = 8  # EM steps cost about as much as ranking the moves
-SWEEPS = 2  # over the batches
+SWEEPS = 3  # over the batches
 TILE_VALUES = 1 << 19  # of a rows x components matrix, or of the rows of the components being split
 MOST_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
 
