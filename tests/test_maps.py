@@ -58,6 +58,17 @@ def test_an_image_covers_the_positions(slides):
     assert list(drawn("rows.h5", image="thumbnail.png").axes[0].images[0].get_extent()) == [0, 900, 600, 0]
 
 
+def test_a_few_of_many_components_get_a_colour_each():
+    Path("rows.csv").write_text(
+        "name,row,component,posterior,log_likelihood,x,y\na,0,3,1,0,0,0\na,1,23,1,0,1,0\n"
+    )
+    figure = drawn("rows.csv")
+    assert legend_of(figure) == ["component 3", "component 23"]
+    swatches = [patch.get_facecolor() for patch in figure.legends[0].get_patches()]
+    assert swatches[0] != swatches[1]
+    assert_allclose(figure.axes[0].images[0].get_array()[0], swatches)
+
+
 def test_what_has_no_map_is_refused(slides):
     np.save("bare.npy", np.zeros((3, 2)))
     call("assign bare.npy -m m.npz -o rows.csv")

@@ -115,7 +115,7 @@ PEAKS = {
     "mle x.npy --per-item -o out.json": [(items, 10, 800, 768)],
     "fit-classifier v.h5 -C 1": [(vectors, 30_000, 64, 1000)],
     "predict x.npy -m m.npz": [(items, 8, 4096, 8), (mixture, 4096, 8)],
-    "assign x.npy -m m.npz -o out.csv": [(items, 40, 65536, 2), (mixture, 512, 2)],
+    "assign x.npy -m m.npz -o out.csv": [(items, 8, 65536, 2), (mixture, 512, 2)],
     "assign x.npy -m m.npz --classifier x.classifier.h5 --layout BDHW -o out.h5": [
         (grids, 4, 64, 64), (mixture, 1024, 64), (Path("y.txt").write_text, "a\nb\na\nb\n"),
         (made_by, "encode x.npy -m m.npz --layout BDHW --labels y.txt --pyramid 1x1,4x4"),

@@ -10,7 +10,7 @@ from matplotlib.patches import Ellipse
 
 from fvcli.core.model import Model
 from fvcli.plots.sample import Sample, column_names
-from fvcli.plots.style import colour, colours
+from fvcli.plots.style import COLOURS, colour, colours
 
 DEVIATIONS = 2
 
@@ -35,13 +35,23 @@ def draw_ellipses(axes: Axes, model: Model, sample: Sample | None) -> None:
         if mixture.components > 1:
             part = "class" if model.classes else "component"
             title += f",\npoints by {'their' if sample.labelled else 'most probable'} {part}"
+    line = 1 if mixture.components <= COLOURS else 0.3  # many would hide the points
     for k, centre in enumerate(plane.project(mixture.means)):
         variances, directions = np.linalg.eigh(plane.directions.T @ mixture.covariance(k) @ plane.directions)
         width, height = 2 * DEVIATIONS * np.sqrt(np.maximum(variances, 0))
         angle = np.degrees(np.arctan2(directions[1, 0], directions[0, 0]))
         strength = 0.4 + 0.6 * mixture.weights[k] / mixture.weights.max()
         axes.add_patch(
-            Ellipse(centre, width, height, angle=angle, fill=False, color=colour(k), alpha=strength)
+            Ellipse(
+                centre,
+                width,
+                height,
+                angle=angle,
+                fill=False,
+                linewidth=line,
+                color=colour(k),
+                alpha=strength,
+            )
         )
     axes.autoscale_view()
     axes.set(title=title, xlabel=plane.names[0], ylabel=plane.names[1])

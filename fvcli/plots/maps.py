@@ -12,7 +12,7 @@ from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 
 from fvcli.plots.squares import Squares
-from fvcli.plots.style import add_legend, colours, shortened, swatches
+from fvcli.plots.style import COLOURS, Legend, add_legend, colours, shortened, swatches
 
 PANEL_SIDE = 4.2  # inches
 FULL_COLOUR = 99  # the percentile of the contributions' sizes, so that a few extremes leave the rest visible
@@ -52,9 +52,7 @@ def map_figure(shown: Map, backdrop: Backdrop | None) -> Figure:
             axes.imshow(backdrop.pixels.mean(axis=2), extent=_extent(frame), cmap="gray", vmin=0, vmax=255)
     if shown.contributions is not None:
         _draw_contributions(panels[-2], squares, shown.contributions, shown.verdict, bool(backdrop))
-    _draw_components(panels[-1], squares, shown.components, bool(backdrop))
-    present = np.unique(shown.components).tolist()
-    add_legend(figure, swatches({k: f"component {k}" for k in present}, "components"))
+    add_legend(figure, _draw_components(panels[-1], squares, shown.components, bool(backdrop)))
 
     left, right, bottom, top = _extent(frame)
     for axes in panels:
@@ -64,11 +62,17 @@ def map_figure(shown: Map, backdrop: Backdrop | None) -> Figure:
     return figure
 
 
-def _draw_components(axes: Axes, squares: Squares, components: np.ndarray, over_image: bool) -> None:
-    paint = colours(squares.commonest(components))
+def _draw_components(axes: Axes, squares: Squares, components: np.ndarray, over_image: bool) -> Legend:
+    # A small mixture's components keep their colours from map to map. Those of a large one are numbered
+    # afresh, so that no two share a colour while there are enough.
+    present, ranks = np.unique(components, return_inverse=True)
+    small = present[-1] < COLOURS
+    paint = colours(squares.commonest(components if small else ranks))
     paint[..., 3] = squares.filled * (0.6 if over_image else 1)
     axes.imshow(paint, extent=_extent(squares.frame), interpolation="nearest")
     axes.set(title="Components")
+    names = {k if small else rank: f"component {k}" for rank, k in enumerate(present.tolist())}
+    return swatches(names, "components")
 
 
 def _draw_contributions(

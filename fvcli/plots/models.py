@@ -16,6 +16,7 @@ from fvcli.plots.style import COLOURS, add_legend, colours
 MOST_COLUMNS = 5  # that get a panel each
 PANEL_WIDTH = 3.8  # inches
 LEGEND_WIDTH = 1.6
+LEAST_RISE = 0.001  # nats
 
 
 def mixture_figure(model: Model, sample: Sample | None) -> Figure:
@@ -56,6 +57,8 @@ def estimate_figure(model: Model, sample: Sample | None) -> Figure:
 
 def _draw_history(axes: Axes, history: tuple[float, ...]) -> None:
     axes.plot(history, marker=".", color="0.25", label="mean of the training rows")
+    if np.ptp(history) < LEAST_RISE:  # or rounding errors would fill the panel
+        axes.set_ylim(history[-1] - LEAST_RISE, history[-1] + LEAST_RISE)
     axes.legend(loc="lower right")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="Log-likelihood", xlabel="iteration", ylabel="nats")

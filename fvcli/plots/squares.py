@@ -22,8 +22,8 @@ class Squares:
         low = points.min(axis=0)
         spread = points.max(axis=0) - low
         across, down = _lattice_step(points), _lattice_step(points[:, ::-1])
-        # Without a lattice, there are about as many squares as points.
-        side = across or down or spread.max() / np.sqrt(len(points)) or 1
+        # Without a lattice, there are about four squares to a point.
+        side = across or down or spread.max() / np.sqrt(4 * len(points)) or 1
         steps = np.maximum([across or side, down or side], spread / MOST_SQUARES)
         x, y = np.floor((points - low) / steps + 0.5).astype(int).T
         shape = (y.max() + 1, x.max() + 1)
