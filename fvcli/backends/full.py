@@ -12,6 +12,7 @@ its entries have in front of the point. That size is the component's *reach*, an
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -99,27 +100,39 @@ class FullScorer(Scorer):
         return super().batch_moments(rows)
 
     @np.errstate(all="ignore")
+    def rough_scores(self, values: np.ndarray) -> np.ndarray:
+        """(N, K): log(weight x density), but for a constant, and with no check for overflow."""
+        return np.concatenate([scores.T for _, _, scores in self._scored_tiles(values)])
+
+    def _scored_tiles(self, values: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+        """Each tile's place, terms (T, N) and scores (K, N). The next tile overwrites the terms.
+
+        Rows run along the last axis, so that the softmax works on long contiguous runs.
+        """
+        mixture = self.mixture
+        components, width = self._coefficients.shape
+        step = int(np.clip(TILE_VALUES // (width + components), LEAST_TILE_ROWS, MOST_TILE_ROWS))
+        room = np.empty(width * min(step, len(values)), self._dtype)
+        for start in range(0, len(values), step):
+            tile = slice(start, start + step)
+            terms = self._terms(values[tile], room)
+            scores = self._coefficients @ terms
+            for k in self._direct:
+                density = mixture.log_density(k, values[tile]) - mixture.log_peaks.max()
+                scores[k] = density / self.temperature + np.log(mixture.weights[k])
+            yield tile, terms, scores
+
+    @np.errstate(all="ignore")
     def _by_products(self, rows: Rows) -> Moments | None:
         """None if the products overflow."""
         mixture = self.mixture
         count = len(rows.values)
         unit = rows.mean_weight
-        components, width = self._coefficients.shape
-        step = int(np.clip(TILE_VALUES // (width + components), LEAST_TILE_ROWS, MOST_TILE_ROWS))
-        room = np.empty(width * min(step, count), self._dtype)
-        sums = np.zeros((components, width))
+        sums = np.zeros(self._coefficients.shape)
         direct_posteriors = np.empty((count, len(self._direct)))
         likelihood = 0.0
-        for start in range(0, count, step):
-            tile = slice(start, start + step)
-            values = rows.values[tile]
+        for tile, terms, scores in self._scored_tiles(rows.values):
             weights = 1 if rows.weights is None else rows.weights[tile] / unit
-            terms = self._terms(values, room)
-            # Rows run along the last axis, so that the softmax works on long contiguous runs.
-            scores = self._coefficients @ terms
-            for k in self._direct:
-                density = mixture.log_density(k, values) - mixture.log_peaks.max()
-                scores[k] = density / self.temperature + np.log(mixture.weights[k])
             best = scores.max(axis=0)
             scores -= best
             powers = scores.astype(self._exp_dtype, copy=False)

@@ -132,7 +132,8 @@ def gain_to_come(history: Sequence[float]) -> float:
     gain = history[-1] - history[-1 - window]
     if gain <= ROUNDING * abs(history[-1]):
         return abs(gain)
-    before = history[-1 - window] - history[-1 - 2 * window] if len(history) > 2 * window else 0
+    # The first step mostly clears away the start's noise, so its gain says nothing of the rate.
+    before = history[-1 - window] - history[-1 - 2 * window] if len(history) > 2 * window + 1 else 0
     if before <= gain:
         return np.inf  # it is gathering speed, as it does when it leaves a saddle
     return gain * max(gain / (before - gain), 1)

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fvcli.core.em import moments_of, with_prior
-from fvcli.core.gaussian import Diagonal, Full, Gaussians
+from fvcli.core.gaussian import Diagonal, Gaussians
 from fvcli.core.moments import Moments, Rows
 from fvcli.core.seeding import weights_of
 
-ROUGH_FLOAT32_REACH = 1e5  # squared deviations from the centre, at which float32 is off by about 0.01 nat
 POWER_STEPS = 3
 SPLIT_STEPS = 4
 PRIOR_ROWS = 2  # of its parent's shape, given to each half so that a few rows make no spike
@@ -34,32 +33,14 @@ class Rivals(NamedTuple):
     margin: np.ndarray
 
     @classmethod
-    def of(cls, mixture: Gaussians, values: np.ndarray) -> Rivals:
-        scores = _rough_scores(mixture, values)
-        rows = np.arange(len(values))
+    def of(cls, scores: np.ndarray) -> Rivals:
+        """From log(weight x density) (N, K), which it overwrites."""
+        rows = np.arange(len(scores))
         first = scores.argmax(axis=1)
         best = scores[rows, first]
         scores[rows, first] = -np.inf
         second = scores.argmax(axis=1)
         return cls(first, second, best - scores[rows, second])
-
-
-def _rough_scores(mixture: Gaussians, values: np.ndarray) -> np.ndarray:
-    """(N, K): log(weight x density). For a diagonal mixture the square is expanded into one product."""
-    if isinstance(mixture, Full):
-        return mixture.log_densities(values) + np.log(mixture.weights)
-    centre = mixture.means[mixture.weights.argmax()]
-    scale = mixture.deviations[mixture.weights.argmax()]
-    means = (mixture.means - centre) / scale
-    precisions = (scale / mixture.deviations) ** 2
-    reaches = (means**2 * precisions).sum(axis=1)
-    u = (values - centre) / scale
-    small = max(reaches.max(), precisions.max() ** 0.5, np.abs(u).max()) < ROUGH_FLOAT32_REACH
-    dtype = np.float32 if small else np.float64
-    terms = np.concatenate([u, u * u], axis=1, dtype=dtype)
-    scores = terms @ np.concatenate([means * precisions, -precisions / 2], axis=1, dtype=dtype).T
-    scores += (np.log(mixture.weights) + mixture.log_peaks - reaches / 2).astype(dtype)
-    return scores
 
 
 class Split(NamedTuple):
@@ -205,14 +186,19 @@ class Moves:
 
         All the moves that look worth making come together, and then single moves.
         """
-        together = self._worthwhile()
-        if len(together) > 1:
-            yield self._made(together, weight)
+        worthwhile = self._worthwhile()
+        if len(worthwhile) > 1:
+            yield self._made(worthwhile, weight)
         cheapest = np.argsort(self.costs, kind="stable")[:4]
         richest = [k for k in np.argsort(-self.gains, kind="stable")[:4] if k in self.splits]
         singles = [(removed, split) for removed in cheapest for split in richest if removed != split]
         for move in sorted(singles, key=lambda move: self._loss(*move)):
             yield self._made([move], weight)
+
+    def together(self, weight: float) -> Moments | None:
+        """Only the first of `proposals`, and only if some move looks worth making."""
+        worthwhile = self._worthwhile()
+        return self._made(worthwhile, weight) if worthwhile else None
 
     def _loss(self, removed: int, split: int) -> float:
         return COST_SHARE * self.costs[removed] - self.gains[split]

@@ -3,7 +3,7 @@
 1. k-means cuts the first batch into cells, and a few EM steps follow.
 2. Moves take components from where they are little needed to where they are needed most. Of the
    restarts, which repeat these two stages, the best is kept.
-3. One EM step on each batch in turn does, for the cost of three passes, what a dozen whole steps would.
+3. Sweeps take one EM step on each batch in turn. That does in three passes what a dozen whole steps would.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fvcli.backends import Backend
+from fvcli.backends.rough import rough_scorer
 from fvcli.core import seeding
 from fvcli.core.ascent import Ascent, require_finite
 from fvcli.core.effort import Effort
@@ -40,7 +41,6 @@ TOLERANCE = 3e-4  # nats a row: a start is polished only far enough to be compar
 MARGIN = 1e-3  # by which one must beat another
 TRIES = 3  # moves, before a round gives up
 RANKING_STEPS = 8  # EM steps cost about as much as ranking the moves
-SWEEPS = 3  # over the batches
 TILE_VALUES = 1 << 19  # of a rows x components matrix, or of the rows of the components being split
 MOST_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
 
@@ -128,10 +128,9 @@ class Starter:
 
     def _moved(self, best: Candidate) -> Candidate:
         """After rounds of moves, which end when none helps or the effort is spent. One is always tried."""
-        effort = self.effort
-        if self.maximise.family.full and len(self.sample.first.values) < 2 * effort.components * effort.dims:
-            return best  # the halves would have too few rows for a covariance
-        left = effort.start_steps - best.cost
+        if not self._can_move:
+            return best
+        left = self.effort.start_steps - best.cost
         while True:
             left -= RANKING_STEPS
             proposals = self._moves(best.step.mixture).proposals(self.sample.first.total)
@@ -148,7 +147,10 @@ class Starter:
 
     def _moves(self, mixture: Gaussians) -> Moves:
         batch = self.sample.first
-        parts = self._map(partial(Rivals.of, mixture), [batch.values[tile] for tile in self._row_tiles()])
+        scores = rough_scorer(mixture)
+        parts = self._map(
+            lambda values: Rivals.of(scores(values)), [batch.values[tile] for tile in self._row_tiles()]
+        )
         rivals = Rivals(*map(np.concatenate, zip(*parts, strict=True)))
         most_rows = int(MOST_SPLIT_SHARE * len(batch.values) / mixture.components) + 1
         members = seeding.members_of(rivals.first, mixture.components)
@@ -164,16 +166,31 @@ class Starter:
         return Moves.of(mixture, batch, rivals, {k: one for part in found for k, one in part.items()})
 
     def _swept(self, step: Step) -> Step:
-        batches = self.sample.batches
-        if len(batches) == 1:
+        """After three sweeps. The first shows the components more truly, so more moves follow it."""
+        if len(self.sample.batches) == 1:
             return step
-        for batch in batches[1:] + batches * (SWEEPS - 1):
+        step, before = self._sweep(step)
+        moments = self._moves(step.mixture).together(self.sample.first.total) if self._can_move else None
+        moved, after = self._sweep(self.maximise(moments) if moments else step)
+        return self._sweep(moved if after > before else step)[0]
+
+    def _sweep(self, step: Step) -> tuple[Step, float]:
+        """One step on each batch, and the likelihood of the later batches before their own steps."""
+        likelihoods = []
+        for batch in self.sample.batches:
             mixture = step.mixture
             moments = self._moments(mixture, batch)
             require_finite(moments)
+            likelihoods.append(moments.log_likelihood)
             # A rare component may have no row in this batch. One row's worth of itself keeps it as it is.
             step = self.maximise(with_prior(moments, mixture.means, mixture.spreads, batch.mean_weight))
-        return step
+        return step, sum(likelihoods[len(likelihoods) // 2 :])
+
+    @property
+    def _can_move(self) -> bool:
+        """Whether half of a typical component has the rows for its covariance."""
+        needed = 2 * self.effort.components * self.effort.dims
+        return not self.maximise.family.full or len(self.sample.first.values) >= needed
 
     def _moments(self, mixture: Gaussians, batch: Rows) -> Moments:
         scorer = self.backend.scorer(mixture)
