@@ -33,7 +33,7 @@ def test_the_table_and_the_commands_of_its_best_line(spreads):
     assert header.split() == ["recipe", "accuracy", "balanced", "AUC"]
     assert default.startswith("default ")
     assert float(mean.split()[1]) < 70
-    assert best.startswith(f"{tried}   100.0 ± 0.0")
+    assert best.startswith(f"{tried}  100.0 ± 0.0")
     assert "40 items in 2 classes, 2 splits that train on 2 a class" in method
     assert "2 classes from 40 vectors" in shell(" && ".join(commands)).stderr
     assert load("vectors.h5")["vectors"].shape == (40, 6)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fvcli.core.gaussian import Diagonal, Full
 from fvcli.core.mixture import Mixture, digest
 from fvcli.core.moments import Moments
 
@@ -106,9 +107,8 @@ class Softening:
 
 def _moments(mixture: Mixture) -> Moments:
     """Moments of total mass 1, whose most likely model is `mixture`."""
-    covariances = map(mixture.covariance, range(mixture.components))
-    spreads = np.stack([c if mixture.full else c.diagonal().copy() for c in covariances])
-    return Moments(mixture.weights, mixture.means, (spreads.T * mixture.weights).T)
+    assert isinstance(mixture, Diagonal | Full)  # only fit-gmm measures softening
+    return Moments(mixture.weights, mixture.means, (mixture.spreads.T * mixture.weights).T)
 
 
 def _separation(items: list[np.ndarray]) -> float:

@@ -41,7 +41,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
     """A Gaussian mixture under scikit-learn's names, with `sample_weight` and `partial_fit`.
 
     `covariance_type` is diag, spherical or full. In place of `reg_covar` it has `variance_floor`, a
-    share of the pooled variance. None leaves `tol`, `max_iter` and `n_init` to `fvcli fit-gmm`'s defaults.
+    share of a typical variance. None leaves `tol`, `max_iter` and `n_init` to `fvcli fit-gmm`'s defaults.
     """
 
     def __init__(

@@ -7,6 +7,7 @@ from typing import Any
 
 from fvcli.output.existing import Existing
 from fvcli.output.publish import Output
+from fvcli.output.readable import aligned
 from fvcli.output.records import write_json
 
 TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "auc": "AUC", "group_auc": "AUC by group"}
@@ -29,7 +30,7 @@ def write_comparison(output: Output, report: dict[str, Any]) -> None:
     # Balanced accuracy, since plain accuracy rewards ignoring a rare class. A tie goes to the earlier line.
     best = max(results, key=lambda result: round(result["balanced_accuracy"], 9))
     lines = [
-        *_aligned(rows),
+        *aligned(rows),
         "",
         f"Percent and standard error, for {report['method']}.",
         f"To fit the best line ({best['recipe']}) on all the items:",
@@ -46,19 +47,13 @@ def write_retrieval(output: Output, report: dict[str, Any]) -> None:
     titles = ["queries", "mAP", *(f"recall at {k}" for k in result["recall"])]
     figures = [result["map"], *result["recall"].values()]
     cells = ["-" if figure is None else f"{figure:.1%}" for figure in figures]
-    _write_lines(output, _aligned([titles, [str(result["queries"]), *cells]]))
+    _write_lines(output, aligned([titles, [str(result["queries"]), *cells]]))
 
 
 def _percent(figure: float | None, error: float | None) -> str:
     if figure is None:
         return "-"
     return f"{100 * figure:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
-
-
-def _aligned(rows: list[list[str]]) -> list[str]:
-    """The first column to the left, and the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows]
 
 
 def _write_lines(output: Output, lines: list[str]) -> None:

@@ -10,11 +10,11 @@ from fvcli.containers.arrays import Container
 from fvcli.containers.files import Files
 from fvcli.containers.recorded import kind_of, numbers, recorded
 from fvcli.containers.source import DAMAGED, reading
-from fvcli.core.gaussian import Diagonal
+from fvcli.core.covariance import singularity
+from fvcli.core.gaussian import Diagonal, Full
 from fvcli.core.model import Model
 from fvcli.core.preprocess import Preprocess
 from fvcli.core.softening import Softening
-from fvcli.core.tallies import singularity
 from fvcli.errors import FvError
 from fvcli.inputs.arguments import split_path
 from fvcli.kinds.parameters import REFIT, read_mixture
@@ -153,13 +153,17 @@ def _softening(container: Container, dims: int) -> Softening | None:
 
 
 def require_density(model: Model) -> None:
+    """A model from mle may have a singular covariance, under which rows have no density."""
     mixture = model.mixture
-    if mixture.discrete or (isinstance(mixture, Diagonal) and mixture.variances.min() > 0):
+    if isinstance(mixture, Full):
+        spreads = mixture.distinct_covariances
+    elif isinstance(mixture, Diagonal) and mixture.variances.min() <= 0:
+        spreads = mixture.variances
+    else:
         return
-    for k in range(mixture.components):
-        covariance = mixture.covariance(k)
-        lopsided = np.abs(covariance - covariance.T).max() > 1e-5 * np.abs(covariance).max()
-        if cause := "it is not symmetric" if lopsided else singularity(covariance):
+    for k, spread in enumerate(spreads):
+        lopsided = np.abs(spread - spread.T).max() > 1e-5 * np.abs(spread).max()
+        if cause := "it is not symmetric" if lopsided else singularity(spread):
             which = f"class {model.classes[k]!r}" if model.classes else f"component {k}"
             remedy = "Run mle again with --shrinkage 0.01." if model.classes else REFIT
             raise FvError(f"the covariance of {which} is singular ({cause})", remedy)
