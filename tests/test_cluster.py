@@ -32,7 +32,9 @@ def patched(code):
     return {"PYTHONPATH": os.pathsep.join([os.path.abspath("patch"), str(ROOT)])}
 
 
-def test_every_command_gives_the_local_bytes(cluster, model, vectors):
+def test_every_command_gives_the_local_bytes(cluster, model, vectors, tmp_path_factory):
+    classifier = tmp_path_factory.mktemp("classifier") / "classifier.h5"
+    call("fit-classifier", vectors, "-C 1 -o", classifier)
     np.save("relative.npy", np.random.default_rng(0).normal(size=(1400, 5)))
     jobs = [
         f"fit-gmm {SAMPLE} -k 8 --root --pca 16 --max-iter 3",
@@ -40,6 +42,7 @@ def test_every_command_gives_the_local_bytes(cluster, model, vectors):
         "kernel relative.npy",
         f"mle {SAMPLE}",
         f"kernel {SAMPLE} -m {model}",
+        f"assign {SAMPLE} -m {model} --classifier {classifier}",
     ]
     for job, scheduler in zip(jobs, [cluster.address, cluster.file] * 3, strict=False):
         call(job, "-o local.h5 --force")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import Field, asdict, dataclass, field, fields, replace
 from typing import Any
 
 from fvcli.errors import UsageError
@@ -23,30 +23,41 @@ def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
         raise UsageError(f"{name} is {value!r}, which is not one of {', '.join(choices)}")
 
 
+def typed(default: Any, help: str, choices: tuple[str, ...] = (), metavar: str | None = None) -> Any:
+    """A field that is also an option of the commands. Its annotation says whether it is a flag or a number."""
+    return field(default=default, metadata={"help": help, "choices": choices, "metavar": metavar})
+
+
 @dataclass(frozen=True)
 class VectorOptions:
-    parts: tuple[str, ...] = PARTS
-    information: str = "closed-form"
-    diagonal: bool = False  # of the exact or empirical information
-    pool: str = "mean"
-    power: float = 0.5
-    norm: str = "l2"
-    pyramid: tuple[tuple[int, int], ...] = ((1, 1),)  # rows and columns of each level
+    """A new option is declared here alone. Its default must give the vectors that there were without it."""
+
+    parts: tuple[str, ...] = typed(PARTS, "Any of weights,means,variances.", metavar="LIST")
+    information: str = typed("closed-form", "The Fisher information to divide by.", INFORMATIONS)
+    diagonal: bool = typed(False, "Use only the diagonal of the exact or empirical one.")
+    # None is 1, or what the softening says.
+    temperature: float | None = typed(None, "Posteriors follow w p(x)^(1/T).", metavar="T")
+    pool: str = typed("mean", "Average or add over an item's rows.", POOLS)
+    power: float = typed(0.5, "Signed power; 0.5 is the square root, 1 is none.", metavar="P")
+    norm: str = typed("l2", "intra: each component, then the whole.", NORMS)
+    # The rows and columns of each level.
+    pyramid: tuple[tuple[int, int], ...] = typed(
+        ((1, 1),), "Spatial cells as ROWSxCOLUMNS, such as 1x1,3x1.", metavar="LEVELS"
+    )
+    # These come only with a preset.
     negate_variances: bool = False
     vlad: bool = False
-    temperature: float | None = None  # None is 1, or what the softening says
     soften: bool = False  # as the model records
 
     def __post_init__(self) -> None:
-        require_choice("information", self.information, INFORMATIONS)
-        require_choice("pool", self.pool, POOLS)
-        require_choice("norm", self.norm, NORMS)
-        if not 0 < self.power < math.inf:
-            raise UsageError(f"the power must be above 0, not {self.power}")
+        for name, declared in TYPED_OPTIONS.items():
+            value = getattr(self, name)
+            if declared.metadata["choices"]:
+                require_choice(name, value, declared.metadata["choices"])
+            if is_positive_number(declared) and value is not None and not 0 < value < math.inf:
+                raise UsageError(f"the {name} must be above 0, not {value}")
         if self.vlad and (self.parts, self.information) != (("means",), "identity"):
             raise UsageError("the vlad preset has no parts or information to choose")
-        if self.temperature is not None and not 0 < self.temperature < math.inf:
-            raise UsageError(f"the temperature must be above 0, not {self.temperature}")
         if self.temperature not in (None, 1) and (self.vlad or self.estimated):
             raise UsageError("--temperature does not go with vlad, or the exact or empirical information")
         if self.diagonal and not self.estimated:
@@ -75,7 +86,7 @@ class VectorOptions:
     def from_recorded(cls, recorded: dict[str, Any]) -> VectorOptions:
         """The options that give the stored recipe again, under the model that made it."""
         recorded = with_defaults(recorded)
-        given = {field.name: recorded.get(field.name) for field in fields(cls)}
+        given = {declared.name: recorded.get(declared.name) for declared in fields(cls)}
         return replace(vector_options(**given), soften=bool(recorded["softening"]))
 
 
@@ -85,10 +96,11 @@ def with_defaults(recorded: dict[str, Any]) -> dict[str, Any]:
     return defaults | recorded if "parts" in recorded else recorded
 
 
-# The options that a user can give. The others come only with a preset.
-TYPED_OPTIONS = tuple(
-    f.name for f in fields(VectorOptions) if f.name not in ("negate_variances", "vlad", "soften")
-)
+def is_positive_number(declared: Field) -> bool:
+    return str(declared.type).startswith("float")
+
+
+TYPED_OPTIONS = {declared.name: declared for declared in fields(VectorOptions) if declared.metadata}
 DEFAULT_PRESET = "auto"
 PRESETS = {
     "auto": VectorOptions(soften=True),
@@ -108,20 +120,28 @@ def vector_options(preset: str | None = None, **given: Any) -> VectorOptions:
     if "information" in given:  # it belongs to the model's true score
         given["soften"] = False
     if "parts" in given:
-        asked = given["parts"].lower().replace(",", " ").split()
-        for part in asked or [""]:
-            require_choice("a part", part, PARTS)
-        given["parts"] = tuple(part for part in PARTS if part in asked)
+        given["parts"] = _parts(given["parts"])
     if "pyramid" in given:
-        levels = [
-            re.fullmatch(r"\s*([1-9]\d*)[xX]([1-9]\d*)\s*", text) for text in given["pyramid"].split(",")
-        ]
-        if not all(levels):
-            raise UsageError(
-                f"the pyramid {given['pyramid']!r} is not a list of ROWSxCOLUMNS, such as 1x1,3x1"
-            )
-        given["pyramid"] = tuple((int(level[1]), int(level[2])) for level in levels if level)
+        given["pyramid"] = _pyramid(given["pyramid"])
     return replace(PRESETS[preset or DEFAULT_PRESET], **given)
+
+
+def _parts(text: str) -> tuple[str, ...]:
+    """In the vector's own order, however they were typed."""
+    asked = text.lower().replace(",", " ").split()
+    for part in asked or [""]:
+        require_choice("a part", part, PARTS)
+    return tuple(part for part in PARTS if part in asked)
+
+
+def _pyramid(text: str) -> tuple[tuple[int, int], ...]:
+    levels = []
+    for level in text.split(","):
+        match = re.fullmatch(r"\s*([1-9]\d*)[xX]([1-9]\d*)\s*", level)
+        if not match:
+            raise UsageError(f"the pyramid {text!r} is not a list of ROWSxCOLUMNS, such as 1x1,3x1")
+        levels.append((int(match[1]), int(match[2])))
+    return tuple(levels)
 
 
 @dataclass(frozen=True)

@@ -7,32 +7,27 @@ import click
 from fvcli.cli.command import FILE, POSITIVE, Given, Group, choice, flag, option
 from fvcli.core import options as choices
 
-VECTOR = Group(
-    "Vector",
-    [
-        option(
-            "--preset",
-            "Sets the options below; each overrides it.  [default: auto]",
-            type=choice(*choices.PRESETS),
-        ),
-        option("--parts", "Any of weights,means,variances.", metavar="LIST"),
-        option("--information", "The Fisher information to divide by.", type=choice(*choices.INFORMATIONS)),
-        option(
-            "--reference",
-            "Descriptors for the empirical information.",
-            metavar="INPUT",
-            multiple=True,
-            type=FILE,
-        ),
-        flag("--diagonal", "Use only the diagonal of the exact or empirical one."),
-        option("--temperature", "Posteriors follow w p(x)^(1/T).", metavar="T", type=POSITIVE),
-        option("--pool", "Average or add over an item's rows.", type=choice(*choices.POOLS)),
-        option("--power", "Signed power; 0.5 is the square root, 1 is none.", metavar="P", type=POSITIVE),
-        option("--norm", "intra: each component, then the whole.", type=choice(*choices.NORMS)),
-        option("--pyramid", "Spatial cells as ROWSxCOLUMNS, such as 1x1,3x1.", metavar="LEVELS"),
-    ],
-    "vector",
+
+def _declared(name: str) -> click.Option:
+    """The option for a field of VectorOptions. It has no default, so that the preset's stands."""
+    declared = choices.TYPED_OPTIONS[name]
+    names = f"--{name.replace('_', '-')}"
+    about = declared.metadata
+    if declared.type == "bool":
+        return flag(names, about["help"])
+    if about["choices"]:
+        return option(names, about["help"], type=choice(*about["choices"]))
+    parsed = POSITIVE if choices.is_positive_number(declared) else int if declared.type == "int" else str
+    return option(names, about["help"], metavar=about["metavar"], type=parsed)
+
+
+PRESET = option(
+    "--preset", "Sets the options below; each overrides it.  [default: auto]", type=choice(*choices.PRESETS)
 )
+REFERENCE = option(
+    "--reference", "Descriptors for the empirical information.", metavar="INPUT", multiple=True, type=FILE
+)
+VECTOR = Group("Vector", [PRESET, *map(_declared, choices.TYPED_OPTIONS), REFERENCE], "vector")
 
 
 def model_option(help: str, required: bool = True) -> click.Option:
@@ -40,4 +35,6 @@ def model_option(help: str, required: bool = True) -> click.Option:
 
 
 def recipe_options(vector: Given) -> choices.VectorOptions:
-    return choices.vector_options(**{name: value for name, value in vector.items() if name != "reference"})
+    # A flag that is left out reads as False, and must not override the preset.
+    given = {name: value for name, value in vector.items() if name != "reference" and value is not False}
+    return choices.vector_options(**given)
