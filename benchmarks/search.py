@@ -78,7 +78,7 @@ def main(folder: str, count: str = "1000000") -> None:
     os.chdir(folder)
     save_vectors("collection.npy", int(count), seed=0)
     save_vectors("queries.npy", QUERIES, seed=1)
-    fitting = timed(f"fvcli fit-pca collection.npy -d {LENGTH} -q -o pca.h5")
+    fitting = timed(f"fvcli fit-pca collection.npy -d {LENGTH} --rotate -q -o pca.h5")
     print(f"The {TOP} nearest of {QUERIES:,} queries among {int(count):,} codes of {LENGTH} values,", end=" ")
     print(f"with faiss {faiss.__version__} and {faiss.omp_get_max_threads()} threads:\n")
     print("| Type | Bytes | fvcli, whole process | faiss, search alone | Ratio of the times |")
