@@ -16,6 +16,8 @@ import h5py
 import numpy as np
 from timing import OUTPUT, Run, timed
 
+from fvcli.engine.limits import default_threads
+
 SAMPLE = Path(__file__).resolve().parents[1] / "sample_data" / "descriptors.h5"
 QUERIES = 1000
 LENGTH = 256
@@ -74,6 +76,7 @@ def compare(type: str) -> Run:
 
 
 def main(folder: str, count: str = "1000000") -> None:
+    faiss.omp_set_num_threads(default_threads())  # as many as fvcli takes, whatever OMP_NUM_THREADS says
     os.makedirs(folder, exist_ok=True)
     os.chdir(folder)
     save_vectors("collection.npy", int(count), seed=0)
