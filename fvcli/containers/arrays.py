@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fvcli.containers.source import COPY_BYTES, DAMAGED, Source, Spool
+from fvcli.containers.source import COPY_BYTES, DAMAGED, Source, Spool, corrupt
 from fvcli.errors import FvError
 
 Index = tuple[slice, ...]  # a start and a stop on every axis
@@ -119,10 +119,15 @@ class Container:
         return Attributes(json_object((self.texts("fvcli") or ["{}"])[0]))
 
     def add(self, key: str, shape: tuple[int, ...], dtype: np.dtype, **details: Any) -> None:
-        """List an array. The `details` are further fields of Stored."""
+        """List an array. The `details` are further fields of Stored. One at an `offset` must fit the file."""
         if key in self.stored:
             raise FvError(f"it holds {key!r} twice", "Give each array its own name.")
-        self.stored[key] = Stored(self.source, key, shape, dtype, **details)
+        stored = Stored(self.source, key, shape, dtype, **details)
+        if min(shape, default=0) < 0:
+            raise corrupt(f"an array has the shape {shape}")
+        if stored.offset is not None:
+            require_bytes(stored.offset + stored.size * dtype.itemsize, self.source.size)
+        self.stored[key] = stored
 
     def add_texts(self, key: str, texts: list[str]) -> None:
         """List strings, or add to those already at `key`."""
@@ -183,6 +188,7 @@ def usable(values: np.ndarray) -> np.ndarray:
 
 
 def require_bytes(claimed: int, present: int) -> None:
+    """Call it before parsing a header, so that a short file gets a message and not a crash."""
     if claimed > present:
         raise FvError(f"it is truncated: its header claims {claimed} bytes, and it has {present}", DAMAGED)
 

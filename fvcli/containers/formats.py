@@ -31,7 +31,7 @@ CONTAINERS: tuple[type[Container], ...] = (
 )
 ARRAY_SUFFIXES = {ending for container in CONTAINERS for ending in container.suffixes}
 HEAD_BYTES = 1024
-READABLE = "Save the descriptors as .npy, .npz, HDF5, .mat, .pt, .safetensors, Kaldi ark or CSV."
+READABLE = "Save the descriptors in a usual format, such as .npy, HDF5 or CSV."
 # How files start that users take for descriptors, and what to tell them.
 FOREIGN = {
     rb"version https://git-lfs": ("it is a Git LFS pointer, not the data", "Fetch the data: git lfs pull"),

@@ -111,6 +111,7 @@ def _spooling() -> Iterator[None]:
 
 
 def corrupt(detail: object) -> FvError:
+    """The error for a file that says something impossible."""
     return FvError(f"it is truncated or corrupt ({str(detail)[:200]})", DAMAGED)
 
 

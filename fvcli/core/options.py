@@ -23,25 +23,32 @@ def require_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
         raise UsageError(f"{name} is {value!r}, which is not one of {', '.join(choices)}")
 
 
-def typed(default: Any, help: str, choices: tuple[str, ...] = (), metavar: str | None = None) -> Any:
-    """A field that is also an option of the commands. Its annotation says whether it is a flag or a number."""
+def cli_option(default: Any, help: str, choices: tuple[str, ...] = (), metavar: str | None = None) -> Any:
+    """A field that is also an option of the commands.
+
+    Its annotation gives the option's type: `bool` a flag, `int` a whole number, `float` a number above 0,
+    and anything else text. Each may allow None.
+    """
     return field(default=default, metadata={"help": help, "choices": choices, "metavar": metavar})
 
 
 @dataclass(frozen=True)
 class VectorOptions:
-    """A new option is declared here alone. Its default must give the vectors that there were without it."""
+    """Declare a new option here, apply it in `Recipe.finish_cell`, and name it in `FisherVectorEncoder`.
 
-    parts: tuple[str, ...] = typed(PARTS, "Any of weights,means,variances.", metavar="LIST")
-    information: str = typed("closed-form", "The Fisher information to divide by.", INFORMATIONS)
-    diagonal: bool = typed(False, "Use only the diagonal of the exact or empirical one.")
+    Stored recipes get its default, which must therefore give the vectors that there were without it.
+    """
+
+    parts: tuple[str, ...] = cli_option(PARTS, "Any of weights,means,variances.", metavar="LIST")
+    information: str = cli_option("closed-form", "The Fisher information to divide by.", INFORMATIONS)
+    diagonal: bool = cli_option(False, "Use only the diagonal of the exact or empirical one.")
     # None is 1, or what the softening says.
-    temperature: float | None = typed(None, "Posteriors follow w p(x)^(1/T).", metavar="T")
-    pool: str = typed("mean", "Average or add over an item's rows.", POOLS)
-    power: float = typed(0.5, "Signed power; 0.5 is the square root, 1 is none.", metavar="P")
-    norm: str = typed("l2", "intra: each component, then the whole.", NORMS)
+    temperature: float | None = cli_option(None, "Posteriors follow w p(x)^(1/T).", metavar="T")
+    pool: str = cli_option("mean", "Average or add over an item's rows.", POOLS)
+    power: float = cli_option(0.5, "Signed power; 0.5 is the square root, 1 is none.", metavar="P")
+    norm: str = cli_option("l2", "intra: each component, then the whole.", NORMS)
     # The rows and columns of each level.
-    pyramid: tuple[tuple[int, int], ...] = typed(
+    pyramid: tuple[tuple[int, int], ...] = cli_option(
         ((1, 1),), "Spatial cells as ROWSxCOLUMNS, such as 1x1,3x1.", metavar="LEVELS"
     )
     # These come only with a preset.
@@ -50,11 +57,11 @@ class VectorOptions:
     soften: bool = False  # as the model records
 
     def __post_init__(self) -> None:
-        for name, declared in TYPED_OPTIONS.items():
+        for name, declared in CLI_OPTIONS.items():
             value = getattr(self, name)
             if declared.metadata["choices"]:
                 require_choice(name, value, declared.metadata["choices"])
-            if is_positive_number(declared) and value is not None and not 0 < value < math.inf:
+            if type_name(declared) == "float" and value is not None and not 0 < value < math.inf:
                 raise UsageError(f"the {name} must be above 0, not {value}")
         if self.vlad and (self.parts, self.information) != (("means",), "identity"):
             raise UsageError("the vlad preset has no parts or information to choose")
@@ -96,11 +103,11 @@ def with_defaults(recorded: dict[str, Any]) -> dict[str, Any]:
     return defaults | recorded if "parts" in recorded else recorded
 
 
-def is_positive_number(declared: Field) -> bool:
-    return str(declared.type).startswith("float")
+def type_name(declared: Field) -> str:
+    return str(declared.type).removesuffix(" | None")
 
 
-TYPED_OPTIONS = {declared.name: declared for declared in fields(VectorOptions) if declared.metadata}
+CLI_OPTIONS = {declared.name: declared for declared in fields(VectorOptions) if declared.metadata}
 DEFAULT_PRESET = "auto"
 PRESETS = {
     "auto": VectorOptions(soften=True),

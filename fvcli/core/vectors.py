@@ -108,7 +108,11 @@ class Recipe:
         return cells
 
     def finish_cell(self, score: np.ndarray, total: float) -> np.ndarray:
-        """One cell's part of the vector, from its rows' summed closed-form score (F,) and total weight."""
+        """One cell's part of the vector, from its rows' summed closed-form score (F,) and total weight.
+
+        It runs again on a perturbed score, to estimate the error, so it must leave `score` as it is.
+        `join_cells` and `add_mean` come after it.
+        """
         options = self.options
         if options.information == "identity" and not options.vlad:
             score = self.mixture.gradient(score)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from fvcli.core.fit_options import FitOptions
-from fvcli.core.options import DEFAULT_PRESET, TYPED_OPTIONS, VectorOptions, vector_options
+from fvcli.core.options import CLI_OPTIONS, DEFAULT_PRESET, VectorOptions, vector_options
 from fvcli.core.vectors import Recipe
 from fvcli.engine.executor import Machine
 from fvcli.errors import FvError
@@ -164,7 +164,7 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         return machine_for(self.n_jobs, self.backend, self.precision)
 
     def _vector_parameters(self) -> dict[str, Any]:
-        given = {name: getattr(self, name) for name in ("preset", *TYPED_OPTIONS)}
+        given = {name: getattr(self, name) for name in ("preset", *CLI_OPTIONS)}
         if not (self.parts is None or isinstance(self.parts, str)):
             given["parts"] = ",".join(self.parts)
         return given

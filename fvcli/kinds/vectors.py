@@ -151,7 +151,11 @@ class Vectors:
         ours = recipe_of(self.options)
         theirs = recipe_of(options)
         if ours and theirs and ours != theirs:
-            different = [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
+            different = [
+                f"{name} ({ours.get(name)!r} and {theirs.get(name)!r})"
+                for name in ours | theirs
+                if ours.get(name) != theirs.get(name)
+            ]
             raise FvError(f"{self.file} and {file} differ in their options: {listing(different)}", remedy)
         other = Reduction.of(options)
         if self.options and options and not _may_be_same(self.reduction, other):

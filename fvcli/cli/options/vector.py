@@ -10,14 +10,14 @@ from fvcli.core import options as choices
 
 def _declared(name: str) -> click.Option:
     """The option for a field of VectorOptions. It has no default, so that the preset's stands."""
-    declared = choices.TYPED_OPTIONS[name]
+    declared = choices.CLI_OPTIONS[name]
     names = f"--{name.replace('_', '-')}"
     about = declared.metadata
-    if declared.type == "bool":
+    if choices.type_name(declared) == "bool":
         return flag(names, about["help"])
     if about["choices"]:
         return option(names, about["help"], type=choice(*about["choices"]))
-    parsed = POSITIVE if choices.is_positive_number(declared) else int if declared.type == "int" else str
+    parsed = {"float": POSITIVE, "int": int}.get(choices.type_name(declared), str)
     return option(names, about["help"], metavar=about["metavar"], type=parsed)
 
 
@@ -27,7 +27,7 @@ PRESET = option(
 REFERENCE = option(
     "--reference", "Descriptors for the empirical information.", metavar="INPUT", multiple=True, type=FILE
 )
-VECTOR = Group("Vector", [PRESET, *map(_declared, choices.TYPED_OPTIONS), REFERENCE], "vector")
+VECTOR = Group("Vector", [PRESET, *map(_declared, choices.CLI_OPTIONS), REFERENCE], "vector")
 
 
 def model_option(help: str, required: bool = True) -> click.Option:
