@@ -1,4 +1,4 @@
-"""What people run today to encode, each as a whole process. speed.py starts it; --help lists the arguments."""
+"""What people run today to encode, each as a whole process. races.py starts it."""
 
 import argparse
 import os

@@ -96,7 +96,7 @@ def prepare(folder: Path) -> None:
 
 
 def prepare_network(folder: Path, images: Path, name: str) -> None:
-    """NAME.once.h5 has each of some images once, to fit on. NAME.h5 repeats them, to be long enough to time."""
+    """NAME.once.h5 has some images, to fit on. NAME.h5 repeats them, to be long enough to time."""
     if (folder / f"{name}.h5").exists():
         return
     network, items = NETWORKS[name]

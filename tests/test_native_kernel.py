@@ -146,7 +146,7 @@ def test_a_row_that_is_not_finite_spoils_its_own_span_alone(method, value, weigh
     scorer = scorer_by(method, random_mixture(np.random.default_rng(0), 5, 5))
     errors = scorer.improved(piece, Improvement(np.ones(5, "f4")), np.empty((3, 55), "f4"))
     assert np.isfinite(errors).tolist() == [True, False, True]
-    assert np.isfinite(scorer.scores(piece).errors).all(axis=(1, 2)).tolist() == [True, False, True]
+    assert np.isfinite(scorer.scores(piece).errors).all(axis=1).tolist() == [True, False, True]
 
 
 def test_a_score_that_overflows_shows_in_the_error():

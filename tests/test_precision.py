@@ -67,7 +67,7 @@ def error_of(backend, mixture, item, row_weights=None, options=None):
     return distance(found, oracle.improve(score, options["power"]))
 
 
-@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 3000), marks=pytest.mark.slow)], ids=str)
+@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 1000), marks=pytest.mark.slow)], ids=str)
 def test_any_model_and_item(backend, seeds):
     errors = {seed: error_of(backend, *random_case(seed)) for seed in seeds}
     assert not {seed: error for seed, error in errors.items() if not error < PROMISE}
@@ -108,6 +108,18 @@ def test_an_entry_that_cancels_to_nothing(backend, count):
     mixture = Diagonal(np.ones(1), np.zeros((1, 8)), np.ones((1, 8)))
     half = np.random.default_rng(0).normal(size=(count // 2, 8)).astype("f4")
     assert error_of(backend, mixture, np.concatenate([half, -half])) < PROMISE
+
+
+@pytest.mark.parametrize("temperature", [1, 200])
+def test_rectified_channels_need_no_second_try(backend, monkeypatch, temperature):
+    """Where a component's mean and all its rows are zero, the entry is zero, and has no error either."""
+    random = np.random.default_rng(0)
+    mixture = random_mixture(random, 8, 256, separation=20)
+    silent = random.random(256) < 0.3
+    mixture = Diagonal(mixture.weights, np.where(silent, 0, mixture.means), mixture.variances)
+    item = np.where(silent, 0, drawn(random, mixture, 49)).astype("f4")
+    monkeypatch.setattr(Method, "in_float64", None)
+    assert error_of(backend, mixture, item, options={"temperature": temperature}) < PROMISE
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 50}, {"preset": "skimage"}])

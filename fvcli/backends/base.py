@@ -38,7 +38,7 @@ class Backend:
             return ProductScorer(
                 mixture, temperature, float32=False, reach=DOUBLE_PRECISION_REACH, arrays=self.arrays
             )
-        float32 = in_float32_range(mixture) and near_centre(mixture)
+        float32 = in_float32_range(mixture) and near_centre(mixture, temperature)
         return ProductScorer(mixture, temperature, float32=float32, arrays=self.arrays)
 
     def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fvcli.backends.scorer import Piece, Scores
+from fvcli.backends.scorer import Piece
 from fvcli.core.gaussian import Diagonal
 from fvcli.core.moments import Moments
 
@@ -30,9 +30,10 @@ def in_float32_range(mixture: Diagonal) -> bool:
     return bool(mixture.deviations.min() > 1e-10 and largest < 1e10)
 
 
-def near_centre(mixture: Diagonal) -> bool:
+def near_centre(mixture: Diagonal, temperature: float) -> bool:
     """Whether float32 can hold every component's sums about the centre, itself rounded to float32."""
     reaches = ((mixture.means - centre_of(mixture).astype(np.float32)) / mixture.deviations) ** 2
+    reaches /= max(temperature, 1)  # a component then takes rows that spread as many times more
     # In many dimensions every component lies a deviation or two from the centre in each column.
     return bool(
         reaches.max() <= FLOAT32_REACH and reaches.sum(axis=1).max() <= FLOAT32_REACH + 4 * mixture.dims
@@ -56,15 +57,10 @@ def has_variance_by_column(mixture: Diagonal) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the caller judges what is not finite
-def own_scores(mixture: Diagonal, piece: Piece, values: np.ndarray, errors: np.ndarray) -> Scores:
-    """The mixture's scores, from a diagonal mixture's under weights with a mean of 1 in each span."""
+def own_entries(mixture: Diagonal, piece: Piece, entries: np.ndarray) -> np.ndarray:
+    """The mixture's scores or errors (S, F), from a diagonal mixture's under weights with a mean of 1."""
     if not has_variance_by_column(mixture):
-        shared, variances = np.split(values, [mixture.components * (1 + mixture.dims)], axis=1)
+        shared, variances = np.split(entries, [mixture.components * (1 + mixture.dims)], axis=1)
         summed = variances.reshape(-1, mixture.components, mixture.dims).sum(axis=2, dtype=np.float64)
-        values = np.hstack([shared, summed / np.sqrt(mixture.dims)])
-        errors[:, 2] *= np.sqrt(mixture.dims)  # a posterior's error moves all the columns together
-    if piece.rows.weights is not None:
-        units = piece.mean_weights()
-        values = values * units[:, None]
-        errors = errors * units[:, None, None]
-    return Scores(values, errors)
+        entries = np.hstack([shared, summed / np.sqrt(mixture.dims)])
+    return entries if piece.rows.weights is None else entries * piece.mean_weights()[:, None]

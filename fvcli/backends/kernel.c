@@ -257,7 +257,7 @@ static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     call.work.wants_row_sum = finish.mean_share;
     const bool *parts = finish.parts;
     size_t length = components * (parts[WEIGHTS] + dims * (parts[MEANS] + parts[VARIANCES]));
-    size_t error_count = improved ? 1 : PARTS * components;
+    size_t error_count = improved ? 1 : length;
     float *vectors = output(&call, vectors_array, "vectors", sizeof(float) * spans * length);
     float *errors = output(&call, errors_array, "errors", sizeof(float) * spans * error_count);
     if (begin(&call))

@@ -12,68 +12,94 @@
 #define EPSILON 0x1p-24f           /* the most that rounding to float32 changes a number, relatively */
 #define SUM_ROUNDING (8 * EPSILON) /* of a sum, relative to the sum of its terms' sizes */
 
-/* Sums of g z^2, averaged over the columns. */
+/* For each column of one component. */
 typedef struct {
-    float about_mean;
-    float handled; /* the size of the terms that led to it, which sets its rounding */
+    float *about_mean; /* (D): the sum of g z^2 */
+    float *handled;    /* (D): the size of the terms that led to it, which sets its rounding */
 } Squares;
 
-/* Writes component k's means and variances entries (D each). */
-INLINE Squares standardise(const Work *work, const Finish *finish, size_t k, float *restrict means,
-                           float *restrict variances) {
+/* Writes component k's means and variances entries (D each) and its squares. Returns a typical z^2. */
+INLINE float standardise(const Work *work, const Finish *finish, size_t k, float *restrict means,
+                         float *restrict variances, Squares squares) {
     const Model *model = work->model;
     const float *firsts = work->sums + 2 * k * work->stride, *seconds = firsts + work->stride;
-    const float *shifts = model->standard + 2 * k * model->padded_dims, *inverses = shifts + model->padded_dims;
+    const float *shifts = model->standard + 2 * k * model->padded_dims;
+    const float *inverses = shifts + model->padded_dims;
     const float *varying = finish->varying;
     size_t dims = model->dims;
     float mass = work->mass[k];
     float scale = 1 / model->root_weights[k];
-    float about_mean = 0, handled = 0;
-#pragma omp simd reduction(+ : about_mean, handled)
+    float total = 0;
+#pragma omp simd reduction(+ : total)
     for (size_t d = 0; d < dims; d++) {
         /* z = y + shift, where y = (x - anchor) / deviation is what was summed. */
         float y = firsts[d] * inverses[d];
         float y_squared = seconds[d] * inverses[d] * inverses[d];
-        float z = y + mass * shifts[d];
+        float shifted = mass * shifts[d];
+        float z = y + shifted;
         float z_squared = y_squared + shifts[d] * (y + z);
         float factor = scale * varying[d];
+        squares.about_mean[d] = fabsf(z_squared);
+        squares.handled[d] = y_squared + shifted * shifts[d];
         means[d] = z * factor;
         variances[d] = (z_squared - mass) * factor * (float)M_SQRT1_2;
-        about_mean += z_squared;
-        handled += y_squared + mass * shifts[d] * shifts[d];
+        total += fabsf(z_squared);
     }
-    return (Squares){fabsf(about_mean) / dims, handled / dims};
+    return total / dims / higher(mass, FLT_MIN);
 }
 
-/* The likely error of each of component k's entries, by part. The causes are added as if all pushed the same
- * way, which they do when rows repeat. `lost_share` is the part of a row's posteriors that was dropped. */
-INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, Squares squares,
-                            float lost_share, float errors[PARTS]) {
+/* The likely error of a component's entries in one part. It follows each column's own squares, because a
+ * column in which every row equals the mean, as a rectified channel may, has next to none. */
+typedef struct {
+    float least, per_about_mean, per_handled;
+} Error;
+
+INLINE float entry_error(int part, Error error, Squares squares, size_t d) {
+    if (part == WEIGHTS) return error.least;
+    float about_mean = part == MEANS ? rough_root(squares.about_mean[d]) : squares.about_mean[d];
+    float handled = part == MEANS ? rough_root(squares.handled[d]) : squares.handled[d];
+    return error.least + error.per_about_mean * about_mean + error.per_handled * handled;
+}
+
+/* For component k, whose typical z^2 is `spread`. The causes are added as if all pushed the same way, which
+ * they do when rows repeat. `lost_share` is the part of a row's posteriors that was dropped. */
+INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, float spread, float lost_share,
+                            Error errors[PARTS]) {
     const Model *model = work->model;
     float mass = work->mass[k], dims = model->dims, temperature = model->temperature;
     float blur = model->blurs[k];
 
     /* A score is off by a share of its peak and its distance, and by the blur of each column's offset.
      * That moves a posterior by g (1 - g) times as much. What was dropped also goes to the others. */
-    float spread = squares.about_mean / higher(mass, FLT_MIN); /* a typical z^2 */
     float size = fabsf(model->peaks[k]) * (float)M_LN2 + dims * spread / (2 * temperature);
-    float score_error = EPSILON * (4 + (float)model->rounding * size) + blur * sqrtf(dims * spread) / temperature;
-    float moved = work->unsure[k] * score_error + mass * lost_share;
+    float score_error = EPSILON * (4 + (float)model->rounding * size);
+    score_error += blur * sqrtf(dims * spread) / temperature;
+    float moved_share = work->unsure[k] / higher(mass, FLT_MIN) * score_error + lost_share;
+
     /* A dropped row's score lay a little more than the cut under a typical row's best, which tells its z^2. */
     float dropped = work->dropped[k];
     float typical_best = work->log2_likelihood / work->total_weight;
     float bits_below = dropped ? model->peaks[k] - (typical_best + work->cuts[k] - 2) : 0;
     float dropped_spread = higher(2 * (float)M_LN2 * temperature * bits_below / dims, 1);
-    float row_blur = finish->rounded || model->dense ? blur : 0;
-    float sizes = sqrtf(mass * squares.handled); /* the sum of g |z|, or more */
 
+    float blurred = finish->rounded ? blur * mass : 0;
     float scale = 1 / model->root_weights[k];
-    errors[WEIGHTS] = scale * (moved + dropped + lower(EPSILON * mass, work->unsure[k]));
-    errors[MEANS] = scale * (moved * sqrtf(spread) + dropped * sqrtf(dropped_spread) + SUM_ROUNDING * sizes +
-                             row_blur * mass);
-    errors[VARIANCES] = scale * (float)M_SQRT1_2 *
-                        (moved * (spread + 1) + dropped * (dropped_spread + 1) +
-                         SUM_ROUNDING * (squares.handled + mass) + 2 * row_blur * sizes);
+    errors[WEIGHTS] = (Error){
+        .least = scale * (moved_share * mass + dropped + lower(EPSILON * mass, work->unsure[k])),
+    };
+    float root_mass = sqrtf(mass); /* the sum of g |z| is at most this times the root of the sum of g z^2 */
+    errors[MEANS] = (Error){
+        .least = scale * (dropped * sqrtf(dropped_spread) + blurred),
+        .per_about_mean = scale * root_mass * moved_share,
+        .per_handled = scale * root_mass * SUM_ROUNDING,
+    };
+    scale *= (float)M_SQRT1_2;
+    errors[VARIANCES] = (Error){
+        .least = scale * ((moved_share + SUM_ROUNDING) * mass + dropped * (dropped_spread + 1) +
+                          2 * blurred * sqrtf(spread)),
+        .per_about_mean = scale * moved_share,
+        .per_handled = scale * SUM_ROUNDING,
+    };
 }
 
 /* Squared lengths, of the roots and of their errors. */
@@ -81,19 +107,21 @@ typedef struct {
     double vector, error;
 } Lengths;
 
-/* Takes the signed square roots of `count` entries that are each off by `error`. The root of s moves by
- * error / (2 sqrt|s|), or by sqrt(error) if s is smaller than its error. One formula covers both. */
-INLINE void take_roots(float *entries, size_t count, float error, const float *varying, Lengths *lengths) {
-    float total = 0, sensitivity = 0;
-#pragma omp simd reduction(+ : total, sensitivity)
-    for (size_t i = 0; i < count; i++) {
-        float size = fabsf(entries[i]);
+/* Takes the signed square roots of a part's `count` entries. The root of s moves by error / (2 sqrt|s|), or
+ * by sqrt(error) if s is smaller than its error. One formula covers both. */
+INLINE void take_roots(int part, float *entries, size_t count, Error error, Squares squares,
+                       const float *varying, Lengths *lengths) {
+    float total = 0, squared_error = 0;
+#pragma omp simd reduction(+ : total, squared_error)
+    for (size_t d = 0; d < count; d++) {
+        float size = fabsf(entries[d]);
+        float own = entry_error(part, error, squares, d) * (part == WEIGHTS ? 1 : varying[d]);
         total += size;
-        sensitivity += varying[i] * rough_inverse(3 * size + error + 1e-30f);
-        entries[i] = copysignf(sqrtf(size), entries[i]);
+        squared_error += own * (own * rough_inverse(3 * size + own + 1e-30f));
+        entries[d] = copysignf(sqrtf(size), entries[d]);
     }
     lengths->vector += total;
-    lengths->error += (double)error * error * sensitivity;
+    lengths->error += squared_error;
 }
 
 /* Writes the direction (D) of the item's mean, at the length that its share calls for beside a unit vector:
@@ -124,13 +152,12 @@ INLINE void scale_entries(float *from, const float *to, float scale) {
     for (; from < to; from++) *from *= scale;
 }
 
-/* Writes the chosen parts to `vector`. For an improved vector, `errors` (1) gets its relative error; for a
- * score, `errors` (PARTS, K) gets that of each component's entries. A row that is not finite makes them NaN. */
+/* Writes the chosen parts to `vector`. For an improved vector, `errors` gets one relative error; for a
+ * score, it gets the error of each entry. A row that is not finite makes them NaN. */
 STAGE void finish_vector(const Work *work, const Finish *finish, float *vector, float *errors) {
     const Model *model = work->model;
     size_t components = model->components, dims = model->dims;
     const size_t sizes[PARTS] = {1, dims, dims};
-    const float one = 1;
     float *starts[PARTS];
     size_t length = 0;
     for (int part = 0; part < PARTS; part++) {
@@ -141,7 +168,8 @@ STAGE void finish_vector(const Work *work, const Finish *finish, float *vector, 
     for (size_t k = 0; k < components; k++) lost_share += work->dropped[k] / work->total_weight;
     float poison = isfinite(work->log2_likelihood) ? 0 : NAN;
     float *direction = work->tile; /* the tile is free by now */
-    float *unwanted = work->tile + dims;
+    Squares squares = {work->tile + dims, work->tile + 2 * dims};
+    float *unwanted = work->tile + 3 * dims;
     double mean_length = finish->mean_share ? mean_direction(work, finish, direction) : 0;
     double overlap = 0; /* of the roots with the mean's copies */
 
@@ -152,27 +180,28 @@ STAGE void finish_vector(const Work *work, const Finish *finish, float *vector, 
             entries[part] = finish->parts[part] ? starts[part] + k * sizes[part] : unwanted + part * dims;
         double root = model->root_weights[k];
         *entries[WEIGHTS] = work->mass[k] / root - work->total_weight * root;
-        bool touched = work->mass[k] != 0;
-        Squares squares = {0, 0};
-        if (touched) {
-            squares = standardise(work, finish, k, entries[MEANS], entries[VARIANCES]);
-        } else {
+        /* A short item leaves most components untouched, and their zeros need no arithmetic. */
+        bool zeros = work->mass[k] == 0 && finish->improved;
+        float spread = 0;
+        if (zeros) {
             memset(entries[MEANS], 0, sizeof(float) * dims);
             memset(entries[VARIANCES], 0, sizeof(float) * dims);
+        } else {
+            spread = standardise(work, finish, k, entries[MEANS], entries[VARIANCES], squares);
         }
-        float own_errors[PARTS];
-        estimate_errors(work, finish, k, squares, lost_share, own_errors);
-        for (int part = 0; part < PARTS; part++) {
-            if (!finish->improved)
-                errors[part * components + k] = own_errors[part] + poison;
-            else if (!finish->parts[part])
-                continue;
-            else if (part == WEIGHTS)
-                take_roots(entries[part], 1, own_errors[part], &one, &lengths);
-            else if (touched)
-                take_roots(entries[part], dims, own_errors[part], finish->varying, &lengths);
-            else
-                lengths.error += (double)dims * own_errors[part];
+        Error own_errors[PARTS];
+        estimate_errors(work, finish, k, spread, lost_share, own_errors);
+        UNROLLED for (int part = 0; part < PARTS; part++) {
+            Error error = own_errors[part];
+            if (!finish->parts[part]) continue;
+            if (!finish->improved) {
+                float *restrict out = errors + (entries[part] - vector);
+                for (size_t d = 0; d < sizes[part]; d++) out[d] = entry_error(part, error, squares, d) + poison;
+            } else if (zeros && part != WEIGHTS) {
+                lengths.error += (double)dims * error.least;
+            } else {
+                take_roots(part, entries[part], sizes[part], error, squares, finish->varying, &lengths);
+            }
         }
         if (mean_length) overlap += root * dot_product(entries[MEANS], direction, dims);
     }

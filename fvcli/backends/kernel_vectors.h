@@ -88,12 +88,13 @@ INLINE Floats power_of_two(Floats t) {
     return (Floats)(((Bits)series + ((Bits)whole << 23)) & (Bits)(t > -100.0f));
 }
 
-/* A positive float's bits, read as an integer, are nearly 2^23 (its log2 + 127). That gives these three
+/* A positive float's bits, read as an integer, are nearly 2^23 (its log2 + 127). That gives these four
  * functions to within an eighth, in a step or two. */
 INLINE Floats rough_power_of_two(Floats t) {
     return (Floats) __builtin_convertvector(LARGER(t * 0x1p23f + 127 * 0x1p23f, all(0)), Ints);
 }
 INLINE float rough_log2(float x) { return (Float){x}.bits * 0x1p-23f - 127; }
+INLINE float rough_root(float x) { return (Float){.bits = ((Float){x}.bits >> 1) + 0x1fbd1df5}.value; }
 INLINE float rough_inverse(float x) { return (Float){.bits = 0x7ef311c7u - (Float){x}.bits}.value; }
 
 INLINE float from_half(uint32_t half) {

@@ -25,7 +25,7 @@ PROBES = 64
 
 def layout_for(mixture: Diagonal, temperature: float, instruction_set: int) -> Layout:
     """For the faster method. The choice depends on the model alone, so no result depends on the blocks."""
-    if kept_share(mixture, temperature) >= DENSE_SHARE and near_centre(mixture):
+    if kept_share(mixture, temperature) >= DENSE_SHARE and near_centre(mixture, temperature):
         return DenseLayout(mixture, temperature, instruction_set)
     return SparseLayout(mixture, temperature, instruction_set)
 

@@ -13,7 +13,7 @@ from fvcli.backends.base import Backend
 from fvcli.backends.diagonal import (
     has_variance_by_column,
     in_float32_range,
-    own_scores,
+    own_entries,
     trustworthy,
 )
 from fvcli.backends.layout import PANEL, layout_for, origin_of
@@ -21,7 +21,6 @@ from fvcli.backends.products import ProductScorer
 from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
 from fvcli.core.gaussian import Diagonal
 from fvcli.core.moments import Moments, Rows
-from fvcli.core.options import PARTS
 from fvcli.errors import UsageError
 
 TILE = 256  # as in kernel.h
@@ -105,10 +104,10 @@ class NativeScorer(Scorer):
     def scores(self, piece: Piece) -> Scores:
         components, dims = self.mixture.means.shape
         values = np.empty((piece.span_count, components * (1 + 2 * dims)), np.float32)
-        errors = np.empty((piece.span_count, len(PARTS), components), np.float32)
+        errors = np.empty_like(values)
         every_entry = Improvement(varying=np.ones(dims, np.float32))
         self._encode(piece, every_entry, values, errors, improved=False)
-        return own_scores(self.mixture, piece, values, errors)
+        return Scores(own_entries(self.mixture, piece, values), own_entries(self.mixture, piece, errors))
 
     def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
         errors = np.empty(piece.span_count, np.float32)

@@ -24,7 +24,7 @@ from fvcli.backends.diagonal import (
     EPSILON,
     centre_of,
     has_variance_by_column,
-    own_scores,
+    own_entries,
     scale_of,
     trustworthy,
 )
@@ -165,12 +165,14 @@ class ProductScorer(Scorer):
         components, dims = self.mixture.means.shape
         dtype = np.float32 if self.approximate else np.float64
         values = np.empty((piece.span_count, components * (1 + 2 * dims)), dtype)
-        errors = np.empty((piece.span_count, len(PARTS), components))
+        errors = np.empty_like(values)
         for spans, sums in self._sums(piece):
             entries, own_errors = self._standardise(sums, piece.rounded)
             values[spans] = self._arrays.get(self._joined(entries))
-            errors[spans] = self._arrays.get(self._arrays.library.stack(own_errors, axis=1))
-        return own_scores(self.mixture, piece, values, errors)
+            if self.approximate:
+                errors[spans] = self._arrays.get(self._joined(own_errors))
+        values = own_entries(self.mixture, piece, values)
+        return Scores(values, own_entries(self.mixture, piece, errors) if self.approximate else None)
 
     @np.errstate(all="ignore")
     def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
@@ -189,8 +191,9 @@ class ProductScorer(Scorer):
                 squared_length += sizes.sum(axis=(1, 2), dtype=xp.float64)
                 if self.approximate:
                     # The root of s moves by error / (2 sqrt|s|), or by sqrt(error) if s is under its error.
-                    floor = self._working(error[:, :, None] / 3 + 1e-30)
-                    squared_error += (error**2 / 3 * (counted / (sizes + floor)).sum(axis=2)).sum(axis=1)
+                    error *= counted
+                    squares = error * (error / (3 * sizes + error + 1e-30))
+                    squared_error += squares.sum(axis=(1, 2), dtype=xp.float64)
                 roots[part] = xp.copysign(xp.sqrt(sizes), own)
             scale = _inverse_root(xp, squared_length)
             if improvement.mean_share:
@@ -328,7 +331,7 @@ class ProductScorer(Scorer):
         return scores, (best + xp.log(xp.asarray(totals, dtype=xp.float64)))[..., 0, :]
 
     def _standardise(self, sums: Sums, rounded: bool) -> tuple[list[Array], list[Array]]:
-        """For each part, its entries (S, K, 1 or D) of the score, and their likely errors (S, K).
+        """For each part, its entries (S, K, 1 or D) of the score, and in float32 their likely errors.
 
         kernel_finish.h explains the formulas. Here the terms that cancel are also in the posteriors' scores.
         """
@@ -349,29 +352,30 @@ class ProductScorer(Scorer):
             (z_squared - terms[:, :, -1:]) * (scale * math.sqrt(0.5)),
         ]
         if not self.approximate:
-            return entries, [xp.zeros_like(mass)] * len(PARTS)
+            return entries, [None] * len(PARTS)
 
-        handled = y_squared.mean(axis=2) + mass * (self._shifts * self._shifts).mean(axis=1)
-        per_row = 1 / xp.clip(mass, 1e-300, None)
-        spread = abs(z_squared.mean(axis=2)) * per_row
-        size = abs(self._peaks) + dims * handled * per_row / (2 * self.temperature)
-        score_error = EPSILON * (4 + (1 + math.sqrt(dims) / 4) * size)
-        moved = sums.unsure * score_error + total * math.exp(self._lowest)
-        blur = self._blurs if rounded else 0
-        sizes = xp.sqrt(mass * handled)
+        mass = terms[:, :, -1:]
+        per_mass = 1 / xp.clip(mass, 1e-30, None)
+        about_mean = abs(z_squared)
+        handled = y_squared + mass * self._shifts * self._shifts
+        distance = handled.sum(axis=2, keepdims=True) * per_mass / (2 * self.temperature)
+        score_error = EPSILON * (4 + (1 + math.sqrt(dims) / 4) * (abs(self._peaks[:, None]) + distance))
+        moved = self._working(sums.unsure)[:, :, None] * score_error
+        moved += self._working(total)[:, :, None] * math.exp(self._lowest)
+        blurred = self._blurs * mass if rounded else 0
+        offsets = xp.sqrt(about_mean * per_mass)  # a typical |z|
         errors = [
             moved + SUM_ROUNDING * mass,
-            moved * xp.sqrt(spread) + SUM_ROUNDING * sizes + blur * mass,
-            (moved * (spread + 1) + SUM_ROUNDING * (handled + mass) + 2 * blur * sizes) * math.sqrt(0.5),
+            moved * offsets + SUM_ROUNDING * xp.sqrt(mass * handled) + blurred,
+            moved * (offsets * offsets + 1) + SUM_ROUNDING * (handled + mass) + 2 * blurred * offsets,
         ]
-        return entries, [error / root for error in errors]
+        return entries, [error * scale for error in errors]
 
     @cached_property
     def _blurs(self) -> Array:
-        """(K,): how far rounding to float32 moves a row near a component's mean, in its deviations."""
-        return self._arrays.put(
-            EPSILON / 2 * np.sqrt((self.mixture.means**2 / self.mixture.variances).mean(axis=1))
-        )
+        """(K, D): how far rounding to float32 moves a row near a component's mean, in its deviations."""
+        blurs = EPSILON / 2 * np.abs(self.mixture.means) / self.mixture.deviations
+        return self._arrays.put(blurs.astype(np.float32))
 
     def _working(self, array: Array) -> Array:
         return self._arrays.library.asarray(array, dtype=self._dtype)

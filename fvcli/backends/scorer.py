@@ -41,7 +41,7 @@ class Piece(NamedTuple):
 
 class Scores(NamedTuple):
     values: np.ndarray  # (S, F): for each span, the sum over its rows of I^(-1/2) U
-    errors: np.ndarray  # (S, 3, K): the likely error of a component's entries in each part
+    errors: np.ndarray | None = None  # (S, F): each entry's likely error, from an approximate scorer
 
 
 class Improvement(NamedTuple):
@@ -97,8 +97,7 @@ class Scorer:
         return total(self.mixture.moments(rows.take(tile), self.temperature) for tile in tiles)
 
     def scores(self, piece: Piece) -> Scores:
-        values = np.stack([self.piece_score(rows) for rows in piece.spans()])
-        return Scores(values, errors=np.zeros((len(values), 3, self.mixture.components)))
+        return Scores(np.stack([self.piece_score(rows) for rows in piece.spans()]))
 
     def piece_score(self, rows: Rows) -> np.ndarray:
         """(F,): one span's score, for a scorer that keeps the default `scores`."""

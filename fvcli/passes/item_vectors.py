@@ -16,12 +16,11 @@ import numpy as np
 
 from fvcli.backends.scorer import Improvement, Piece, Scorer
 from fvcli.core.moments import Rows
-from fvcli.core.options import PARTS, PRESETS
+from fvcli.core.options import PRESETS
 from fvcli.core.vectors import Recipe
 from fvcli.engine import plan
 
-SCORE_VALUES = 1 << 20  # of the cells' scores, asked of a scorer at once
-SUM_VALUES = 1 << 22  # of the cells' sums, held at once. A larger pyramid reads its item again.
+SCORE_VALUES = 1 << 20  # of the cells' scores, held at once. A larger pyramid reads its item again.
 
 
 @dataclass
@@ -29,7 +28,7 @@ class Sums:
     """Over some of an item's rows, for each of C cells of its pyramid."""
 
     scores: np.ndarray  # (C, F)
-    errors: np.ndarray  # (C, 3, K): see `Scores`
+    errors: np.ndarray  # (C, F), or (C, 0) from a scorer that is not approximate
     weights: np.ndarray  # (C,)
     row_sum: np.ndarray  # (D,) of the weighted rows, if the recipe needs their mean
     weight: float = 0.0  # of all those rows
@@ -95,7 +94,7 @@ class Method:
     def alone(self, span: plan.Span, vector: np.ndarray) -> float:
         """Encode one whole item into `vector`, by any recipe. Returns its relative error."""
         cells = range(self.recipe.options.cells)
-        step = max(SUM_VALUES // self.recipe.mixture.length, 1)
+        step = max(SCORE_VALUES // self.recipe.mixture.length, 1)
         lengths = np.zeros(2)
         for start in cells[::step]:
             own = cells[start : start + step]
@@ -115,11 +114,10 @@ class Method:
         mixture = recipe.mixture
         # One float32 score is as well kept in float32, which is faster to finish. Weights may need the range.
         single = self.scorer.approximate and span.rows <= plan.piece_rows(span.item.dims)
+        dtype = np.float32 if single and not span.item.fields.weights else np.float64
         sums = Sums(
-            scores=np.zeros(
-                (len(cells), mixture.length), "f4" if single and not span.item.fields.weights else "f8"
-            ),
-            errors=np.zeros((len(cells), len(PARTS), mixture.components)),
+            scores=np.zeros((len(cells), mixture.length), dtype),
+            errors=np.zeros((len(cells), mixture.length if self.scorer.approximate else 0), dtype),
             weights=np.zeros(len(cells)),
             row_sum=np.zeros(mixture.dims),
         )
@@ -135,10 +133,12 @@ class Method:
             for start in range(0, len(filled), step):
                 chosen = filled[start : start + step]
                 piece = Piece.of([by_cell[cell] for cell in chosen], share=share, rounded=self._rounds)
-                for cell, score, errors in zip(chosen, *self.scorer.scores(piece), strict=True):
-                    sums.scores[cell] += score
-                    sums.errors[cell] += errors
+                scores, errors = self.scorer.scores(piece)
+                for place, cell in enumerate(chosen):
+                    sums.scores[cell] += scores[place]
                     sums.weights[cell] += by_cell[cell].total
+                    if errors is not None:
+                        sums.errors[cell] += errors[place]
         return sums
 
     def _read(self, span: plan.Span, count: int) -> Rows:
@@ -161,8 +161,6 @@ class Method:
         The error is found by finishing again, with every entry of the score moved towards zero by its own
         error. That is the direction in which a root is steepest, and it serves any recipe.
         """
-        mixture = self.recipe.mixture
-        per_component = [size // mixture.components for size in mixture.part_sizes.values()]
         lengths = np.zeros(2)
         for cell, vector in enumerate(out):
             score = sums.scores[cell]
@@ -170,11 +168,8 @@ class Method:
             vector[:] = self.recipe.finish_cell(score, weight)
             lengths[0] += np.einsum("f,f->", vector, vector, dtype=np.float64)
             if self.scorer.approximate and weight:
-                errors = sums.errors[cell].astype(score.dtype)
-                steps = np.concatenate(
-                    [own.repeat(count) for own, count in zip(errors, per_component, strict=True)]
-                )
-                change = self.recipe.finish_cell(score - np.copysign(steps, score), weight) - vector
+                moved = score - np.copysign(sums.errors[cell], score)
+                change = self.recipe.finish_cell(moved, weight) - vector
                 lengths[1] += np.einsum("f,f->", change, change, dtype=np.float64)
         return lengths
 

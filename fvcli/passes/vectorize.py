@@ -23,7 +23,7 @@ from fvcli.inputs.catalog import Catalog
 from fvcli.inputs.items import Item
 from fvcli.inputs.opening import InputOptions
 from fvcli.kinds.model import load_model
-from fvcli.passes.item_vectors import SCORE_VALUES, SUM_VALUES, Method, Sums
+from fvcli.passes.item_vectors import SCORE_VALUES, Method, Sums
 from fvcli.passes.whitening import with_information
 from fvcli.progress import progress
 
@@ -201,14 +201,15 @@ class Encoder:
         result = most_items * recipe.length * self.dtype.itemsize
         held = result  # the one being written
         if any(map(_is_part, blocks)):
-            held += 2 * 8 * all_scores + result  # a long item's sums so far, its last part, and its vector
-            result = max(result, 8 * all_scores)
+            part = 2 * 8 * all_scores  # scores and their errors
+            held += 2 * part + result  # a long item's sums so far, its last part, and its vector
+            result = max(result, part)
         heavy = result > HEAVY_BYTES
         # A piece exists as read, as joined, as prepared and in its cells. A piece of a few items is larger.
         dims = max(recipe.model.input_dims, recipe.mixture.dims)
         piece = min(max((block.rows for block in blocks), default=0) * dims, plan.PIECE_VALUES)
-        # The sums of some cells, the scores that are added to them, and one cell as it is finished.
-        sums = min(all_scores, max(SUM_VALUES, score)) + min(all_scores, max(SCORE_VALUES, score)) + 3 * score
+        # Some cells' sums and the scores added to them, each with errors; and one cell as it is finished.
+        sums = 4 * min(all_scores, max(SCORE_VALUES, score)) + 4 * score
         work = 8 * (3 * piece + sums) + self.method.scorer.task_bytes
         return Needs(held, task=work + result * (1 if heavy else 3), heavy=heavy)
 
