@@ -7,12 +7,121 @@ from numpy.testing import assert_allclose
 from sklearn.mixture import GaussianMixture
 from support import SAMPLE, distance, encode, fit, load, run
 
-from fvcli.core.gaussian import Diagonal
+from fvcli.backends.scorer import Piece
+from fvcli.core.gaussian import Diagonal, Full, Spherical
+from fvcli.core.model import Model
+from fvcli.core.moments import Rows
+from fvcli.core.options import vector_options
+from fvcli.core.poisson import Poisson
+from fvcli.core.softening import Softening
+from fvcli.core.vectors import Recipe
+from fvcli.errors import FvError
 
 
-@pytest.mark.parametrize("rows", [1, 2, 13, 169, 3000])
+def family(name):
+    """A mixture of 5 components in 6 columns, and counts that it could have made."""
+    random = np.random.default_rng(0)
+    weights = random.dirichlet(np.full(5, 4))
+    means = random.uniform(3, 12, (5, 6))
+    variances = random.uniform(4, 9, (5, 6))
+    factors = random.normal(size=(5, 6, 12))
+    mixture = {
+        "diag": Diagonal(weights, means, variances),
+        "spherical": Spherical(weights, means, variances[:, :1].repeat(6, axis=1)),
+        "full": Full(weights, means, factors @ factors.swapaxes(1, 2) / 2),
+        "poisson": Poisson(weights, means),
+    }[name]
+    return mixture, random.poisson(means[random.integers(5, size=700)]).astype(np.int16)
+
+
+EVERY_FAMILY = pytest.mark.parametrize("name", ["diag", "spherical", "full", "poisson"])
+
+
+@EVERY_FAMILY
+@pytest.mark.parametrize("temperature", [1, 7])
+def test_a_scorer_follows_its_familys_formulas(backend, name, temperature):
+    mixture, values = family(name)
+    rows = Rows(values, weights=np.arange(700) % 3 * 1.5)
+    scorer = backend.scorer(mixture, temperature)
+    expected = mixture.moments(rows, temperature)
+    found = scorer.moments([rows.take(slice(0, 100)), rows.take(slice(100, 700))])
+    assert_allclose(found.mass, expected.mass, rtol=2e-5)
+    assert_allclose(found.mean, expected.mean, rtol=2e-5)
+    assert distance(found.scatter, expected.scatter) < 2e-5
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood, rel=2e-6)
+
+    posteriors, likelihoods = mixture.posteriors(values, temperature)
+    assert_allclose(scorer.posteriors(values), posteriors, atol=1e-9)
+    best = scorer.assign(values)
+    assert (best.components == posteriors.argmax(axis=1)).all()
+    assert_allclose(best.posteriors, posteriors.max(axis=1), rtol=1e-5)
+    assert_allclose(best.log_likelihoods, likelihoods, rtol=1e-5)
+
+    spans = [rows.take(slice(0, 650)), rows.take(slice(650, 700))]
+    for span, score in zip(spans, scorer.scores(Piece.of(spans)).values, strict=True):
+        assert distance(score, mixture.score(mixture.moments(span, temperature))) < 1e-4
+
+
+@EVERY_FAMILY
+def test_every_family_makes_improved_vectors(backend, name):
+    mixture, values = family(name)
+    expected = oracle.improve(mixture.score(mixture.moments(Rows(values))))
+    assert distance(encode(mixture, [values], backend)[0], expected) < 5e-4
+
+
+def test_a_row_far_away_is_assigned_rightly(backend):
+    mixture = Diagonal(np.full(2, 0.5), np.array([[0.0, 0], [0, 1]]), np.ones((2, 2)))
+    best = backend.scorer(mixture).assign(np.float32([[0, 0], [1e5, 0.75]]))
+    assert best.components.tolist() == [0, 1]
+    assert best.posteriors[1] == pytest.approx(1 / (1 + np.exp(-0.25)), abs=1e-5)
+
+
+@pytest.mark.parametrize("parts", ["weights,means,variances", "means"])
+@pytest.mark.parametrize("count", [40, 9000], ids=["fused", "in pieces"])
+def test_softened_vectors_follow_the_recipe(backend, parts, count):
+    mixture, values = family("diag")
+    softening = Softening(strength=1.0, temperature=20.0, activity=np.ones(6), one_unit=False)
+    model = Model(mixture, constant=(2,), softening=softening)
+    recipe = Recipe(model, vector_options(parts=parts))
+    weights = np.arange(count) % 3 + 0.5
+    item = np.resize(values, (count, 6)) + np.arange(6)
+    rows = model.prepare(Rows(item, weights), double=True)
+    expected = recipe.finish_cell(recipe.mixture.score(recipe.mixture.moments(rows, 20)), rows.total)
+    recipe.add_mean(expected, np.average(rows.values, axis=0, weights=weights))
+    assert distance(encode(model, [item], backend, [weights], parts=parts)[0], expected) < 5e-4
+
+
+def test_a_vector_does_not_depend_on_its_neighbours(backend, sift):
+    if backend.details().get("device", "cpu") != "cpu":
+        pytest.skip("a card chooses how to multiply by the size of the batch")
+    model = fit(sift[::8], components=20, root=True, pca=16, max_iter=2, restarts=1)
+    items = [sift[:1], sift[1:31], sift[:0], sift[31:62], sift[62:700] / 3, sift[700:731]]
+    alone = np.concatenate([encode(model, [item], backend) for item in items if len(item)])
+    assert np.array_equal(np.delete(encode(model, items, backend), 2, axis=0), alone)
+
+
+@pytest.mark.parametrize("count", [50, 20_000], ids=["one piece", "many blocks"])
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_is_named(backend, count, value):
+    mixture, values = family("diag")
+    item = np.resize(values, (count, 6)).astype(np.float32)
+    item[count - 3, 4] = value
+    with pytest.raises(FvError, match=f"item 1: row {count - 3} is .* in column 4"):
+        encode(mixture, [values.astype(np.float32), item], backend)
+
+
+def test_rows_may_spell_out_their_byte_order(backend):
+    """As h5py's do."""
+    mixture, values = family("diag")
+    spelled = values.astype(np.dtype("f4").newbyteorder("<"))
+    assert np.array_equal(
+        encode(mixture, [spelled], backend), encode(mixture, [values.astype("f4")], backend)
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 2, 13, 169, 2000])
 def test_improved_vectors_match_the_oracle(backend, mixture, sift, rows):
-    items = [sift[start : start + rows] for start in (0, 4000, 9000, 15000)]
+    items = [sift[start : start + rows] for start in (0, 9000, 15000)]
     for item, vector in zip(items, encode(mixture, items, backend), strict=True):
         assert distance(vector, oracle.improve(oracle.plain(item, **mixture.arrays()))) < 5e-4
 

@@ -60,7 +60,7 @@ def test_other_units_give_the_same_model(units, count):
 
 @pytest.mark.parametrize("centre", [[1e4] * 8, [1e4] + [0] * 7, [1e9] * 8])
 def test_tight_clusters_far_apart_keep_their_variances(backend, centre):
-    count = 7000 if backend.name != "cuda" else 300
+    count = 7000
     rows = blobs(count, [[0] * 8, centre], [1, 0.2], np.float32 if centre[0] < 1e5 else float)
     mixture = fit(rows, backend, components=2, restarts=1).mixture
     expected = rows.reshape(2, count, 8).var(axis=1, dtype=float)

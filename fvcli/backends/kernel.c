@@ -248,8 +248,10 @@ static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     require(view && view->itemsize == sizeof(int64_t) && view->len, "edges");
     const int64_t *edges = view ? view->buf : NULL;
     size_t spans = PyErr_Occurred() ? 0 : view->len / sizeof(int64_t) - 1;
-    for (size_t i = 0; i < spans; i++)
-        require(0 <= edges[i] && edges[i] <= edges[i + 1] && (size_t)edges[i + 1] <= call.rows.count, "edges");
+    for (size_t i = 0; i < spans; i++) {
+        require(0 <= edges[i] && edges[i] <= edges[i + 1], "edges");
+        require((size_t)edges[i + 1] <= call.rows.count, "edges");
+    }
 
     Finish finish = read_finish(&call, improvement);
     finish.rounded = rounded;
@@ -297,7 +299,8 @@ static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
     return names;
 }
 
-#define WITH_KEYWORDS(function) {#function, (PyCFunction)(void (*)(void))function, METH_VARARGS | METH_KEYWORDS, NULL}
+#define WITH_KEYWORDS(function) \
+    {#function, (PyCFunction)(void (*)(void))function, METH_VARARGS | METH_KEYWORDS, NULL}
 static PyMethodDef methods[] = {
     WITH_KEYWORDS(accumulate),
     WITH_KEYWORDS(encode),

@@ -76,7 +76,7 @@ INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, fl
     score_error += blur * sqrtf(dims * spread) / temperature;
     float moved_share = work->unsure[k] / higher(mass, FLT_MIN) * score_error + lost_share;
 
-    /* A dropped row's score lay a little more than the cut under a typical row's best, which tells its z^2. */
+    /* A dropped row's score lay just beyond the cut from a typical row's best, which tells its z^2. */
     float dropped = work->dropped[k];
     float typical_best = work->log2_likelihood / work->total_weight;
     float bits_below = dropped ? model->peaks[k] - (typical_best + work->cuts[k] - 2) : 0;
@@ -196,7 +196,8 @@ STAGE void finish_vector(const Work *work, const Finish *finish, float *vector, 
             if (!finish->parts[part]) continue;
             if (!finish->improved) {
                 float *restrict out = errors + (entries[part] - vector);
-                for (size_t d = 0; d < sizes[part]; d++) out[d] = entry_error(part, error, squares, d) + poison;
+                for (size_t d = 0; d < sizes[part]; d++)
+                    out[d] = entry_error(part, error, squares, d) + poison;
             } else if (zeros && part != WEIGHTS) {
                 lengths.error += (double)dims * error.least;
             } else {
@@ -207,7 +208,7 @@ STAGE void finish_vector(const Work *work, const Finish *finish, float *vector, 
     }
     if (!finish->improved) return;
 
-    /* The vector is (roots / their length + copies) / whole, where component k's copy is sqrt(w) direction. */
+    /* The vector is (roots / their length + copies) / whole. Component k's copy is sqrt(w) direction. */
     double roots_length = sqrt(lengths.vector);
     double whole = sqrt(1 + 2 * overlap / roots_length + mean_length);
     float scale = 1 / (roots_length * whole);

@@ -34,7 +34,8 @@ STAGE void add_rows(Work *work, size_t count) {
         float sum[PANEL] = {0};
         for (size_t row = 0; row < count; row++)
 #pragma omp simd
-            for (int i = 0; i < PANEL; i++) sum[i] += work->weights[row] * work->tile[row * work->stride + d + i];
+            for (int i = 0; i < PANEL; i++)
+                sum[i] += work->weights[row] * work->tile[row * work->stride + d + i];
         for (int i = 0; i < PANEL; i++) work->row_sum[d + i] += sum[i];
     }
 }

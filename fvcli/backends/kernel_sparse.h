@@ -126,7 +126,7 @@ INLINE void keep(const Work *work, size_t row, const float *floors) {
     }
 }
 
-/* Loads the tile of `count` rows from `start`, and sets work->kept. A row that is not finite keeps nothing. */
+/* Loads the `count` rows from `start`, and sets work->kept. A row that is not finite keeps nothing. */
 STAGE void screen(Work *work, const Rows *rows, size_t start, size_t count) {
     size_t width = work->model->padded_components, stride = work->stride;
     memset(work->kept, 0, (count + 63) / 64 * sizeof(uint64_t) * width);

@@ -25,7 +25,8 @@ def digest(*parts: object) -> str:
 
 
 def softmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row of `scores` as probabilities, and the log of its total."""
+    """Each row of `scores` (N, K) as probabilities, and the log of its total (N,)."""
+    # Measuring from the best keeps the exponentials from overflowing, and one of them from underflowing.
     best = scores.max(axis=1, keepdims=True)
     shares = np.exp(scores - best)
     sums = shares.sum(axis=1, keepdims=True)
@@ -33,14 +34,19 @@ def softmax(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Mixture(ABC):
-    """K weighted components in D dimensions."""
+    """K weighted components in D dimensions.
+
+    Its *score* U is the gradient of the log-likelihood by its parameters, in three parts: weights, means
+    and variances. The weights enter through their logits, so that they stay positive and sum to 1.
+    """
 
     name: ClassVar[str]
     full: ClassVar[bool] = False  # whether its moments need the whole scatter matrix
     discrete: ClassVar[bool] = False  # whether it describes counts
 
     def __init__(self, weights: np.ndarray, means: np.ndarray) -> None:
-        self.weights, self.means = weights, means
+        self.weights = weights  # (K,)
+        self.means = means  # (K, D)
         self.components, self.dims = means.shape
 
     @classmethod
@@ -86,8 +92,9 @@ class Mixture(ABC):
 
     @cached_property
     def part_sizes(self) -> dict[str, int]:
-        spreads = len(self.spread_entries(np.zeros(self.dims, bool)))
+        """How many entries each part of the score has, in their order."""
         k = self.components
+        spreads = len(self.spread_entries(np.zeros(self.dims, bool)))  # V, of one component
         return {"weights": k, "means": k * self.dims, "variances": k * spreads}
 
     @property
@@ -104,40 +111,56 @@ class Mixture(ABC):
         return softmax(densities / temperature + np.log(self.weights))
 
     def moments(self, rows: Rows, temperature: float = 1.0) -> Moments:
+        """The E step: each component's moments, with every row shared out by its posteriors."""
         posteriors, likelihoods = self.posteriors(rows.values, temperature)
         if rows.weights is not None:
             posteriors *= rows.weights[:, None]
             likelihoods *= rows.weights
-        return self.signed(Moments.of(rows.values, posteriors, self.full), len(posteriors), likelihoods.sum())
+        moments = Moments.of(rows.values, posteriors, full=self.full)
+        return self.signed(moments, rows=len(posteriors), log_likelihood=likelihoods.sum())
 
     def signed(self, moments: Moments, rows: int, log_likelihood: float) -> Moments:
         """`moments`, marked as those of that many rows under this model."""
         return replace(moments, rows=rows, log_likelihood=float(log_likelihood), model=self.fingerprint)
 
     def score(self, moments: Moments) -> np.ndarray:
-        """The score under the closed-form information, summed over the rows: I^(-1/2) U."""
-        mass, root = moments.mass, np.sqrt(self.weights)
+        """The score under the closed-form information, summed over the rows: I^(-1/2) U, (..., F).
+
+        If every row belonged to one component alone, I would be diagonal, and component k's share of it
+        would be w_k times that of a lone Gaussian or Poisson. So each part is divided by sqrt(w_k). By its
+        logit, a weight's derivative is the mass that the component got less the mass that it expected.
+        """
+        root = np.sqrt(self.weights)
+        expected_mass = moments.mass.sum(axis=-1, keepdims=True) * self.weights
+        weights = (moments.mass - expected_mass) / root
         means, spreads = self._standard_sums(moments)
-        weights = (mass - mass.sum(axis=-1, keepdims=True) * self.weights) / root
         return self._join(weights, means / root[:, None], spreads / root[:, None])
 
     def row_scores(self, values: np.ndarray, temperature: float = 1.0) -> np.ndarray:
         """(N, F): the score of each row alone."""
+        # One row's moments are its posteriors, itself and no scatter. The rows go along a leading axis.
+        posteriors, _ = self.posteriors(values, temperature)
         no_scatter = np.zeros((1,) * (4 if self.full else 3))
-        return self.score(Moments(self.posteriors(values, temperature)[0], values[:, None, :], no_scatter))
+        return self.score(Moments(mass=posteriors, mean=values[:, None, :], scatter=no_scatter))
 
     def gradient(self, score: np.ndarray) -> np.ndarray:
         """U itself, from I^(-1/2) U (..., F)."""
-        k, root, lead = self.components, np.sqrt(self.weights), score.shape[:-1]
+        k = self.components
+        root = np.sqrt(self.weights)
         weights, means, spreads = np.split(score, [k, k + k * self.dims], axis=-1)
-        parts = (p.reshape(*lead, k, p.shape[-1] // k) * root[:, None] for p in (means, spreads))
-        return self._join(weights * root, *self._to_gradient(*parts))
+
+        def by_component(part: np.ndarray) -> np.ndarray:
+            return part.reshape(*part.shape[:-1], k, part.shape[-1] // k) * root[:, None]
+
+        return self._join(weights * root, *self._to_gradient(by_component(means), by_component(spreads)))
 
     def _weights_towards(self, other: Mixture, step: float) -> np.ndarray:
+        """A straight step in the logits."""
         weights = self.weights * (other.weights / self.weights) ** step
         return weights / weights.sum()
 
     @staticmethod
     def _join(weights: np.ndarray, means: np.ndarray, spreads: np.ndarray) -> np.ndarray:
-        flat = (p.reshape(*p.shape[:-2], p.shape[-2] * p.shape[-1]) for p in (means, spreads))
+        """(..., F), from (..., K), (..., K, D) and (..., K, V). V may be 0."""
+        flat = (part.reshape(*part.shape[:-2], part.shape[-2] * part.shape[-1]) for part in (means, spreads))
         return np.concatenate([weights, *flat], axis=-1)

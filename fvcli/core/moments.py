@@ -16,14 +16,15 @@ Addable = TypeVar("Addable")
 
 
 class Rows(NamedTuple):
-    """Descriptors (N, D), with a weight and an (x, y) position in [0, 1] for each if they have one."""
+    """Descriptors, with a weight and an (x, y) position in [0, 1] for each if they have one."""
 
-    values: np.ndarray
-    weights: np.ndarray | None = None
-    positions: np.ndarray | None = None
+    values: np.ndarray  # (N, D), in the type that they were stored in
+    weights: np.ndarray | None = None  # (N,) float64
+    positions: np.ndarray | None = None  # (N, 2)
 
     @property
     def total(self) -> float:
+        """Their weight."""
         return float(len(self.values) if self.weights is None else self.weights.sum())
 
     @property
@@ -38,14 +39,20 @@ class Rows(NamedTuple):
         return self.weights @ self.values
 
     def take(self, index: np.ndarray | slice) -> Rows:
-        return Rows(self.values[index], *(None if a is None else a[index] for a in self[1:]))
+        weights = None if self.weights is None else self.weights[index]
+        positions = None if self.positions is None else self.positions[index]
+        return Rows(self.values[index], weights, positions)
 
     @staticmethod
     def join(parts: list[Rows]) -> Rows:
         if len(parts) == 1:
             return parts[0]
-        values, *extras = zip(*parts, strict=True)
-        return Rows(np.concatenate(values), *(None if a[0] is None else np.concatenate(a) for a in extras))
+        values, weights, positions = zip(*parts, strict=True)
+        return Rows(
+            np.concatenate(values),
+            None if weights[0] is None else np.concatenate(weights),
+            None if positions[0] is None else np.concatenate(positions),
+        )
 
 
 @dataclass(frozen=True)
@@ -63,7 +70,8 @@ class Moments:
     @np.errstate(over="ignore", invalid="ignore")  # whoever estimates from them reports it
     def of(cls, values: np.ndarray, posteriors: np.ndarray, full: bool) -> Moments:
         """The moments of `values` (N, D) under `posteriors` (N, K), by two passes in float64."""
-        components, dims = posteriors.shape[1], values.shape[1]
+        components = posteriors.shape[1]
+        dims = values.shape[1]
         mass = posteriors.sum(axis=0, dtype=np.float64)
         mean = np.zeros((components, dims))
         scatter = np.zeros((components, dims, dims) if full else (components, dims))
@@ -89,7 +97,11 @@ class Moments:
 
     @classmethod
     def about(cls, anchors: np.ndarray, mass: np.ndarray, sums: np.ndarray, squares: np.ndarray) -> Moments:
-        """From the sums of g (x - anchor) and of g (x - anchor)^2."""
+        """From the sums of g (x - anchor) and of g (x - anchor)^2, each (K, D).
+
+        The mean lies shift = sums / mass from the anchor, and the scatter about it is less by mass shift^2.
+        Rounding can take that difference below zero.
+        """
         shift = sums / np.where(mass > 0, mass, 1)[:, None]
         return cls(mass, anchors + shift, np.maximum(squares - shift * sums, 0))
 
@@ -116,6 +128,10 @@ class Moments:
         )
 
     def __add__(self, other: Moments) -> Moments:
+        """With masses a and b, and `gap` between the means, the joint mean is b / (a + b) of the way across.
+
+        About it, the two scatters grow by a b / (a + b) gap^2 together. Every term is positive.
+        """
         if self.model != other.model:
             raise FvError(f"moments under model {self.model} do not add to those under {other.model}")
         mass = self.mass + other.mass

@@ -23,28 +23,19 @@ class Preprocess:
     def apply(self, rows: Rows, double: bool = False) -> Rows:
         """In float32 when that holds the input exactly, unless `double`."""
         values = rows.values
+        least_type = np.dtype("f8" if double else "f4")
         if self.root or self.projection is not None:
             with np.errstate(all="ignore"):
-                values = self._transform(values, np.promote_types(values.dtype, "f8" if double else "f4"))
-                if not np.isfinite(values).all():
+                values = self._transform(values, np.promote_types(values.dtype, least_type))
+                if not np.isfinite(values).all():  # float32 overflowed
                     values = self._transform(rows.values, np.dtype("f8"))
         if self.positions:
             assert rows.positions is not None
-            values = np.hstack([values, (rows.positions - 0.5).astype("f8" if double else "f4")])
+            values = np.hstack([values, (rows.positions - 0.5).astype(least_type)])
         return rows._replace(values=values)
 
     def _transform(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        signed = values.dtype.kind != "u" and values.min(initial=0) < 0
-        result = values.astype(dtype)
-        if self.root:
-            if signed:
-                np.abs(result, out=result)
-            lengths = np.einsum("nd->n", result)
-            lengths[np.isinf(lengths)] = np.nan
-            result *= (1 / np.where(lengths == 0, 1, lengths))[:, None]
-            np.sqrt(result, out=result)
-            if signed:
-                np.copysign(result, values, out=result)
+        result = signed_root(values, dtype) if self.root else values.astype(dtype)
         if self.projection is not None and self.origin is not None:
             if self.origin.any():
                 result -= self.origin
@@ -52,16 +43,35 @@ class Preprocess:
         return result
 
 
+def signed_root(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """RootSIFT: each row of `values` (N, D) as sign(x) sqrt(|x| / sum |x|). A row of zeros stays."""
+    signed = values.dtype.kind != "u" and values.min(initial=0) < 0  # if not, two passes are saved
+    result = values.astype(dtype)
+    if signed:
+        np.abs(result, out=result)
+    lengths = np.einsum("nd->n", result)
+    lengths[np.isinf(lengths)] = np.nan  # dividing by infinity would hide the overflow
+    result *= (1 / np.where(lengths == 0, 1, lengths))[:, None]
+    np.sqrt(result, out=result)
+    if signed:
+        np.copysign(result, values, out=result)
+    return result
+
+
 def principal_axes(moments: Moments, dims: int, whiten: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The projection and the origin of PCA, from the full moments of all rows."""
-    variances, axes = np.linalg.eigh(moments.per_mass(moments.scatter)[0])
-    rank = int((variances > 1e-13 * variances[-1]).sum())
+    """The projection (dims, input dimensions) and the origin of PCA, from the full moments of all rows."""
+    variances, axes = np.linalg.eigh(moments.per_mass(moments.scatter)[0])  # the smallest first
+    rank = int((variances > 1e-13 * variances[-1]).sum())  # the rest is rounding
     if dims > rank:
-        raise FvError(
-            f"--pca {dims} asks for more than the {rank} dimensions that the data spans", "Lower --pca."
-        )
-    deviations, axes = np.sqrt(variances[::-1][:dims]), axes.T[::-1][:dims]
-    axes = axes * np.sign(axes[np.arange(dims), np.abs(axes).argmax(axis=1)])[:, None]
+        cause = f"--pca {dims} asks for more than the {rank} dimensions that the data spans"
+        raise FvError(cause, "Lower --pca.")
+    deviations = np.sqrt(variances[::-1][:dims])
+    axes = axes.T[::-1][:dims]
+    # An axis has no sign of its own. Making its largest entry positive gives the same one everywhere.
+    largest = axes[np.arange(dims), np.abs(axes).argmax(axis=1)]
+    axes = axes * np.sign(largest)[:, None]
+    projection = axes / deviations[:, None] if whiten else axes
     # Vectors do not depend on the origin. Zero saves a pass, and keeps flat patches exactly zero.
-    far = np.linalg.norm(moments.mean[0]) > FAR_FROM_ZERO * deviations[-1]
-    return axes / deviations[:, None] if whiten else axes, moments.mean[0] * far
+    mean = moments.mean[0]
+    far = np.linalg.norm(mean) > FAR_FROM_ZERO * deviations[-1]
+    return projection, mean * far
