@@ -117,3 +117,13 @@ def test_an_ascent_carries_on_from_any_saved_state():
     assert (np.diff(history) > -1e-12).all()
     for state in states[::15]:
         assert history_from(Ascent.restored(Diagonal, *state)) == history
+
+
+def test_sparse_columns_make_no_spikes():
+    """As in a network's last stage: most values are exactly zero, and one odd row has columns of its own."""
+    rows = (np.random.default_rng(0).lognormal(size=(400, 40)) - 3).clip(0)
+    rows[0] += 100
+    mixture = fit(rows, components=6, restarts=1).mixture
+    assert mixture.weights.min() == pytest.approx(1 / 400)
+    assert (mixture.means / mixture.deviations).max() < 100
+    assert (mixture.variances / (mixture.weights @ mixture.variances)).min() > 0.009

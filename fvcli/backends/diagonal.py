@@ -6,7 +6,7 @@ import numpy as np
 
 from fvcli.backends.scorer import Piece
 from fvcli.core.gaussian import Diagonal
-from fvcli.core.moments import Moments
+from fvcli.core.moments import Moments, Rows
 
 EPSILON = 2.0**-24  # the most that rounding to float32 changes a number, relatively
 # A sum about the mixture's centre cancels. It loses as many digits as a component's *reach* has: its
@@ -40,7 +40,7 @@ def near_centre(mixture: Diagonal, temperature: float) -> bool:
     )
 
 
-def trustworthy(moments: Moments, mixture: Diagonal) -> bool:
+def trustworthy(moments: Moments, mixture: Diagonal, rows: Rows) -> bool:
     """Whether float32 gave these moments without overflow, and without cancelling their scatter,
     which happens when the rows lie close together and far from their component's mean."""
     scatter = moments.scatter.sum(axis=0)
@@ -48,7 +48,12 @@ def trustworthy(moments: Moments, mixture: Diagonal) -> bool:
         return False
     moved = moments.mass @ (moments.mean - mixture.means) ** 2
     negligible = 1e-8 * (moments.mass @ mixture.variances)
-    return bool((moved <= np.maximum(100 * scatter, negligible)).all())
+    doubtful = np.flatnonzero(moved > np.maximum(100 * scatter, negligible))
+    if not len(doubtful):
+        return True
+    # A sparse column is all but silent in many a piece. Its floor is far above what that rounds away.
+    silent = (rows.values[:, doubtful.tolist()] == 0).sum(0)
+    return bool((2 * silent > len(rows.values)).all())
 
 
 def has_variance_by_column(mixture: Diagonal) -> bool:

@@ -97,7 +97,7 @@ class NativeScorer(Scorer):
         with np.errstate(all="ignore"):
             moments = Moments.about(self.layout.anchors, mass, sums[:, 0], sums[:, 1])
             moments = mixture.signed(moments, count, bits * math.log(2) + count * self.layout.reference)
-            if not trustworthy(moments, mixture):
+            if not trustworthy(moments, mixture, rows):
                 return self.in_float64.batch_moments(rows)
         return moments if rows.weights is None else moments.scaled(rows.total / count)
 

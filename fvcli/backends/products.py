@@ -156,7 +156,7 @@ class ProductScorer(Scorer):
         moments = Moments.about(self._anchors, terms[:, -1], first * self._units, second * self._units**2)
         likelihood = float(sums.log_likelihood[0]) + count * self._reference
         moments = self.mixture.signed(moments, count, likelihood)
-        if self.approximate and not trustworthy(moments, self.mixture):
+        if self.approximate and not trustworthy(moments, self.mixture, rows):
             return self.in_float64.batch_moments(rows)
         return moments.scaled(rows.total / count)
 

@@ -14,6 +14,7 @@ MOST_ITERATIONS = 1000
 
 # The tolerance, in nats a row, is that of a large fit, less by the cube of how far the fit is from large.
 LARGE_TOLERANCE = 0.008  # times sqrt(D), as the spread of the rows' own log-likelihoods is
+WIDE = 100  # and times D over this, beyond it: rows that wide change components one by one, for little gain
 LARGE_WORK = 2e7  # rows x parameters
 FEW_PARAMETERS = 2000  # people read a small model's parameters, so it is fitted closely on any number of rows
 LEAST_TOLERANCE = 1e-9
@@ -62,7 +63,8 @@ class Effort:
 
     @property
     def tolerance(self) -> float:
-        for_work = LARGE_TOLERANCE * self.dims**0.5 * min(self.rows * self.parameters / LARGE_WORK, 1) ** 3
+        large = LARGE_TOLERANCE * self.dims**0.5 * max(self.dims / WIDE, 1)
+        for_work = large * min(self.rows * self.parameters / LARGE_WORK, 1) ** 3
         return max(min(for_work, (self.parameters / FEW_PARAMETERS) ** 3), LEAST_TOLERANCE)
 
     @property
@@ -72,7 +74,9 @@ class Effort:
     @property
     def batch_rows(self) -> int:
         each = max(BATCH_ROWS_PER_COMPONENT, BATCH_ROWS_PER_COLUMN * self.dims * (self.covariance == "full"))
-        wanted = max(each * self.components, min(self.rows // MOST_BATCHES, USUAL_BATCH_ROWS), LEAST_BATCH_ROWS)
+        wanted = max(
+            each * self.components, min(self.rows // MOST_BATCHES, USUAL_BATCH_ROWS), LEAST_BATCH_ROWS
+        )
         return min(max(min(wanted, MOST_BATCH_VALUES // self.dims), 2 * self.components), self.rows)
 
     @property

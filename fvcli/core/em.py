@@ -38,6 +38,7 @@ class Maximiser:
         starved = np.flatnonzero(moments.mass < least)
         if len(starved):
             moments = revive(moments, starved, floor)
+        moments = self.survey.widened(moments, self.floor_share)
         return self._estimate(moments, floor)._replace(revived=len(starved))
 
     def floor(self, moments: Moments) -> np.ndarray:

@@ -6,7 +6,7 @@ gain without bound. A floor must stop such spikes, follow each column's units, a
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,6 +20,9 @@ LEAST_PROBE_ROWS = 128
 SAME_VALUE = 1e-15  # numbers this close, for their size, differ only by float64's rounding
 LEAST_ROW_SHARE = 1e-15  # of all the weight
 FLAG_SHARE = 0.01  # of a two-valued column's variance
+PILE_SHARE = 0.01  # of the pooled variance of a column with a pile
+PILE_ROWS = 0.25  # the share of the rows that make a pile, if they have one value
+FEW_ROWS = 5
 RAREST_CROWD = 0.01  # with the default floor, a tight cluster of about this share of the rows keeps its width
 SQUARABLE = 1e100  # a width between this and its inverse can be squared and summed
 
@@ -35,6 +38,7 @@ class Survey:
     lightest: float  # the least weight above 0
     # The weight per unit of the column where its values lie thickest, ties apart. 0 if that is unknown.
     crowding: np.ndarray | float = 0.0
+    piled: np.ndarray | float = 0.0  # the weight of the pieces in which many rows share one value
 
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")  # `check` reports values that large or that small
@@ -57,6 +61,7 @@ class Survey:
             weight=rows.total,
             lightest=1.0 if rows.weights is None else float(rows.weights.min()),
             crowding=rows.total * _peak_density(ordered),
+            piled=rows.total * _has_pile(ordered),
         )
 
     def __add__(self, other: Survey) -> Survey:
@@ -67,6 +72,7 @@ class Survey:
             weight=self.weight + other.weight,
             lightest=min(self.lightest, other.lightest),
             crowding=self.crowding + other.crowding,
+            piled=self.piled + other.piled,
         )
 
     @property
@@ -95,6 +101,8 @@ class Survey:
         for_ties = np.minimum(self._rounding_variance, whole)
         # A column of two values is a flag and not a rounded measurement. Its two groups may stand apart.
         for_ties = np.where(self._is_flag, FLAG_SHARE * whole, for_ties)
+        # A column that is often exactly zero, as a network's activations are, invites a spike on that pile.
+        for_ties = np.maximum(for_ties, PILE_SHARE * pooled * self.piled / self.weight)
         floor = np.maximum(share * self._typical(pooled), for_ties)
         constant = self.constant
         if not constant.any():
@@ -102,6 +110,21 @@ class Survey:
         # A constant column has no scale. It takes its value's square or, at zero, the others' mean variance.
         at_zero = 1 if constant.all() else whole[~constant].mean()
         return np.where(constant, np.where(self.low == 0, at_zero, self.low**2), floor)
+
+    def widened(self, moments: Moments, share: float) -> Moments:
+        """`moments`, with a width for each component that has too few rows to show its own.
+
+        Among sparse columns, one odd row can hold a component. In the columns where that row is active, the
+        floor reflects only the others' zeros. So it gets a `share` of its squared distance from the middle.
+        """
+        lack = np.clip((FEW_ROWS - moments.mass / self.lightest) / (FEW_ROWS - 1), 0, 1)  # 1 for a single row
+        if not (lack.any() and np.any(self.piled)):
+            return moments
+        offsets = moments.mean - moments.mass @ moments.mean / moments.mass.sum()
+        added = (share * lack * moments.mass)[:, None] * offsets**2 * (self.piled / self.weight)
+        if moments.full:
+            added = added[:, :, None] * np.eye(len(self.low))
+        return replace(moments, scatter=moments.scatter + added)
 
     @cached_property
     def _least_whole(self) -> np.ndarray:
@@ -152,3 +175,9 @@ def _peak_density(ordered: np.ndarray) -> np.ndarray:
         peak = np.maximum(peak, 4 * stride / len(ordered) / windows.min(axis=0))
         stride *= 4
     return peak
+
+
+def _has_pile(ordered: np.ndarray) -> np.ndarray:
+    """(D,): whether a sorted column (N, D) has one value in PILE_ROWS of its rows, and in several."""
+    lag = max(int(PILE_ROWS * len(ordered)), 4)
+    return (ordered[lag:] == ordered[:-lag]).any(axis=0)

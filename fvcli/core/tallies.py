@@ -8,10 +8,7 @@ from enum import Enum
 
 import numpy as np
 
-from fvcli.core.covariance import singularity
 from fvcli.core.moments import Moments, Rows
-
-__all__ = ["Scatter", "Tallies", "Tally", "singularity"]
 
 
 class Scatter(Enum):

@@ -188,9 +188,9 @@ class Starter:
 
     @property
     def _can_move(self) -> bool:
-        """Whether half of a typical component has the rows for its covariance."""
-        needed = 2 * self.effort.components * self.effort.dims
-        return not self.maximise.family.full or len(self.sample.first.values) >= needed
+        """Whether a typical component has the rows to tell a real split from a lucky one."""
+        rows_per_column = len(self.sample.first.values) / self.effort.components / self.effort.dims
+        return rows_per_column >= (2 if self.maximise.family.full else 1 / 8)
 
     def _moments(self, mixture: Gaussians, batch: Rows) -> Moments:
         scorer = self.backend.scorer(mixture)
