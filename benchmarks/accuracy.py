@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from timing import row, table
+
 MFCC = Path(__file__).parents[1] / "examples" / "speech" / "mfcc.py"
 DINO = "--network facebook/dinov2-small --size 224"
 RESNET = "--network microsoft/resnet-50 --size 224"
@@ -57,16 +59,6 @@ def evaluate(path: Path, options: str, tries: list[str]) -> list[dict]:
 
 def percent(result: dict) -> str:
     return f"{100 * result['accuracy']:.1f} ± {100 * result['standard_errors']['accuracy']:.1f}"
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(*titles: str) -> None:
-    print()
-    row(*titles)
-    row(*["---"] * len(titles))
 
 
 def sets(data: Path, work: Path) -> None:

@@ -70,7 +70,8 @@ def _splits(targets: Targets, options: SplitOptions) -> tuple[list[Split], int, 
     if options.shots:
         repeats = options.repeats or SHOT_REPEATS
         splits = [targets.shots(options.shots, random) for _ in range(repeats)]
-        return splits, repeats, f"{repeats} splits that train on {options.shots} a class"
+        words = "1 split that trains" if repeats == 1 else f"{repeats} splits that train"
+        return splits, repeats, f"{words} on {options.shots} a class"
     label, available = targets.rarest()
     count = options.folds or max(min(FOLDS, available), 2)
     if available < count:
