@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from timing import Run, median, script, timed
 
 from fvcli.backends import choose_backend
-from fvcli.backends.scorer import Scorer
+from fvcli.backends.scorer import Piece, Scorer
 from fvcli.containers.files import Files
 from fvcli.core.gaussian import GAUSSIANS
 from fvcli.core.mixture import Mixture
@@ -108,7 +108,8 @@ def encode_gain(mixture: Mixture, rows: np.ndarray) -> str:
     for scorer in (Scorer(mixture), choose_backend().scorer(mixture)):
         with threadpool_limits(1):
             started = time.perf_counter()
-            list(scorer.scores(items))
+            for item in items:
+                scorer.scores(Piece.of([item]))
             seconds.append(time.perf_counter() - started)
     return f"{seconds[0] / seconds[1]:.1f}"
 

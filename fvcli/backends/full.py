@@ -117,7 +117,7 @@ class FullScorer(Scorer):
             tile = slice(start, start + step)
             terms = self._terms(values[tile], room)
             scores = self._coefficients @ terms
-            for k in self._direct:
+            for k in self._direct.tolist():
                 density = mixture.log_density(k, values[tile]) - mixture.log_peaks.max()
                 scores[k] = density / self.temperature + np.log(mixture.weights[k])
             yield tile, terms, scores
@@ -135,11 +135,11 @@ class FullScorer(Scorer):
             weights = 1 if rows.weights is None else rows.weights[tile] / unit
             best = scores.max(axis=0)
             scores -= best
-            powers = scores.astype(self._exp_dtype, copy=False)
+            powers: np.ndarray = scores.astype(self._exp_dtype, copy=False)
             np.exp(np.maximum(powers, self._lowest, out=powers), out=powers)
             # A tight component far away would magnify what the raising added.
             powers[self._direct] *= powers[self._direct] > np.exp(self._lowest + 1)
-            posteriors = powers.astype(self._dtype, copy=False)
+            posteriors: np.ndarray = powers.astype(self._dtype, copy=False)
             totals = posteriors.sum(axis=0)
             likelihood += (weights * (best + np.log(totals, dtype=np.float64))).sum()
             posteriors *= (weights / totals).astype(self._dtype)

@@ -32,8 +32,8 @@ def _diagonal_scores(mixture: Diagonal, values: np.ndarray) -> np.ndarray:
     reaches = (means**2 * precisions).sum(axis=1)
     u = (values - centre) / scale
     small = max(reaches.max(), precisions.max() ** 0.5, np.abs(u).max()) < FLOAT32_REACH
-    dtype = np.float32 if small else np.float64
-    terms = np.concatenate([u, u * u], axis=1, dtype=dtype)
+    dtype: type = np.float32 if small else np.float64
+    terms: np.ndarray = np.concatenate([u, u * u], axis=1, dtype=dtype)
     scores = terms @ np.concatenate([means * precisions, -precisions / 2], axis=1, dtype=dtype).T
     scores += (np.log(mixture.weights) + mixture.log_peaks - reaches / 2).astype(dtype)
     return scores

@@ -64,7 +64,8 @@ def _best_by_bic(job: Job, catalog: Catalog, options: FitOptions, sizes: range) 
     _show(table, best.mixture.components)
     if best.mixture.components == sizes[-1]:
         log.warning("the lowest BIC is at the top of the range, so a larger -k may be better still")
-    return replace(best, report=best.report | {"bic_table": table})
+    by_size = {str(row["components"]): row["bic"] for row in table}
+    return replace(best, report=best.report | {"bic_by_components": by_size})
 
 
 def _criteria(model: Model) -> dict[str, float]:

@@ -47,7 +47,7 @@ class Ascent:
         trial, plain = (
             family(*(arrays[f"{which}/{part}"] for part in PARTS)) for which in ("trial", "plain")
         )
-        return cls(trial, plain, **dict(state, history=tuple(state["history"])))
+        return replace(cls(trial, plain, **state), history=tuple(state["history"]))
 
     def saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Its plain values and its arrays, for `restored`."""
