@@ -101,7 +101,7 @@ def encode(library: str, descriptors: str, model: str, output: str, part: int, p
             if item + batch < count:
                 running = start(item + batch)  # JAX computes it while the last is written
             vectors[item : item + batch] = np.asarray(done)
-    return time.perf_counter() - started
+    return (time.perf_counter() - started) * count / max(count - batch, 1)  # the first batch came before
 
 
 if __name__ == "__main__":

@@ -184,6 +184,7 @@ def main() -> None:
     os.chdir(arguments.folder)
     print(describe_machine())
     for name in chosen:
+        print(f"\n## {name}")
         GROUPS[name]()
     if {"sift", "short", "deep"} <= set(chosen):
         from chart import draw

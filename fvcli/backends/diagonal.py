@@ -9,14 +9,24 @@ from fvcli.core.gaussian import Diagonal
 from fvcli.core.moments import Moments, Rows
 
 EPSILON = 2.0**-24  # the most that rounding to float32 changes a number, relatively
-# A sum about the mixture's centre cancels. It loses as many digits as a component's *reach* has: its
-# squared distance from that centre, in its own deviations. Float32 has seven, and an EM step needs four.
+# A sum about one origin for all components cancels. It loses as many digits as a component's *reach* has: its
+# squared distance from that origin, in its own deviations. Float32 has seven, and an EM step needs four.
 FLOAT32_REACH = 1500
 
 
 def centre_of(mixture: Diagonal) -> np.ndarray:
     """(D,): the mixture's mean."""
     return mixture.weights @ mixture.means
+
+
+def origin_of(mixture: Diagonal, far: float = 1) -> np.ndarray:
+    """(D,): what to take off each row. That is the centre, where it is over `far` deviations from zero.
+
+    Elsewhere centring gains little, and it would turn a rectified column's exact zeros into rounding errors.
+    """
+    centre = centre_of(mixture)
+    spread = np.sqrt(mixture.weights @ (mixture.variances + (mixture.means - centre) ** 2))
+    return np.where(np.abs(centre) > far * spread, centre, 0)
 
 
 def scale_of(mixture: Diagonal) -> np.ndarray:
@@ -30,11 +40,11 @@ def in_float32_range(mixture: Diagonal) -> bool:
     return bool(mixture.deviations.min() > 1e-10 and largest < 1e10)
 
 
-def near_centre(mixture: Diagonal, temperature: float) -> bool:
-    """Whether float32 can hold every component's sums about the centre, itself rounded to float32."""
-    reaches = ((mixture.means - centre_of(mixture).astype(np.float32)) / mixture.deviations) ** 2
+def near_origin(mixture: Diagonal, temperature: float) -> bool:
+    """Whether float32 can hold every component's sums about the origin, itself rounded to float32."""
+    reaches = ((mixture.means - origin_of(mixture).astype(np.float32)) / mixture.deviations) ** 2
     reaches /= max(temperature, 1)  # a component then takes rows that spread as many times more
-    # In many dimensions every component lies a deviation or two from the centre in each column.
+    # In many dimensions every component lies a deviation or two from the origin in each column.
     return bool(
         reaches.max() <= FLOAT32_REACH and reaches.sum(axis=1).max() <= FLOAT32_REACH + 4 * mixture.dims
     )

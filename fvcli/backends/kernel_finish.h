@@ -9,8 +9,7 @@
 #pragma once
 #include "kernel_vectors.h"
 
-#define EPSILON 0x1p-24f           /* the most that rounding to float32 changes a number, relatively */
-#define SUM_ROUNDING (8 * EPSILON) /* of a sum, relative to the sum of its terms' sizes */
+#define EPSILON 0x1p-24f /* the most that rounding to float32 changes a number, relatively */
 
 /* For each column of one component. */
 typedef struct {
@@ -82,6 +81,8 @@ INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, fl
     float bits_below = dropped ? model->peaks[k] - (typical_best + work->cuts[k] - 2) : 0;
     float dropped_spread = higher(2 * (float)M_LN2 * temperature * bits_below / dims, 1);
 
+    /* Relative to the sum of its terms' sizes, a sum's rounding grows with the root of the rows in a tile. */
+    float sum_rounding = EPSILON * (1 + sqrtf(lower(work->total_weight, TILE)) * 7 / 16);
     float blurred = finish->rounded ? blur * mass : 0;
     float scale = 1 / model->root_weights[k];
     errors[WEIGHTS] = (Error){
@@ -91,14 +92,14 @@ INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, fl
     errors[MEANS] = (Error){
         .least = scale * (dropped * sqrtf(dropped_spread) + blurred),
         .per_about_mean = scale * root_mass * moved_share,
-        .per_handled = scale * root_mass * SUM_ROUNDING,
+        .per_handled = scale * root_mass * sum_rounding,
     };
     scale *= (float)M_SQRT1_2;
     errors[VARIANCES] = (Error){
-        .least = scale * ((moved_share + SUM_ROUNDING) * mass + dropped * (dropped_spread + 1) +
+        .least = scale * ((moved_share + sum_rounding) * mass + dropped * (dropped_spread + 1) +
                           2 * blurred * sqrtf(spread)),
         .per_about_mean = scale * moved_share,
-        .per_handled = scale * SUM_ROUNDING,
+        .per_handled = scale * sum_rounding,
     };
 }
 

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from fvcli.backends.diagonal import EPSILON, centre_of, near_centre, scale_of
+from fvcli.backends.diagonal import EPSILON, centre_of, near_origin, origin_of, scale_of
 from fvcli.core.gaussian import Diagonal
 
 PANEL = 16  # as in kernel.h
@@ -15,7 +15,8 @@ UNIT = 32000  # as in kernel.h
 DEPTH = 128  # as in kernel_dense.h
 CACHE_LINE = 64
 LOG2_E = math.log2(math.e)
-FAR_FROM_ZERO = 4  # a column whose centre is more deviations than this from zero is centred
+# Subtracting an origin rounds. The sparse method cancels nothing, so it leaves most columns as they are.
+SPARSE_FAR = 4
 # A kept pair costs the sparse method about three times what a pair costs the dense one, and its screen
 # costs a quarter. So the two are even when a quarter of the pairs are kept.
 DENSE_SHARE = 0.25
@@ -25,7 +26,7 @@ PROBES = 64
 
 def layout_for(mixture: Diagonal, temperature: float, instruction_set: int) -> Layout:
     """For the faster method. The choice depends on the model alone, so no result depends on the blocks."""
-    if kept_share(mixture, temperature) >= DENSE_SHARE and near_centre(mixture, temperature):
+    if kept_share(mixture, temperature) >= DENSE_SHARE and near_origin(mixture, temperature):
         return DenseLayout(mixture, temperature, instruction_set)
     return SparseLayout(mixture, temperature, instruction_set)
 
@@ -44,13 +45,6 @@ def kept_share(mixture: Diagonal, temperature: float) -> float:
     scores = (mixture.log_peaks - distances / 2) / temperature + np.log(mixture.weights)
     kept = scores > scores.max(axis=1, keepdims=True) - KEPT_NATS
     return float(np.average(kept.mean(axis=1), weights=mixture.weights[probes]))
-
-
-def origin_of(mixture: Diagonal) -> np.ndarray:
-    """(D,): what the sparse method takes off each row. That rounds, so it is zero where zero will do."""
-    centre = centre_of(mixture)
-    spread = np.sqrt(mixture.weights @ (mixture.variances + (mixture.means - centre) ** 2))
-    return np.where(np.abs(centre) > FAR_FROM_ZERO * spread, centre, 0).astype(np.float32)
 
 
 class Layout:
@@ -87,12 +81,12 @@ class Layout:
 
 
 class DenseLayout(Layout):
-    """score = peak - sum of (a x - b)^2, and the sums are about the centre."""
+    """score = peak - sum of (a x - b)^2, and the sums are about the origin."""
 
     dense = True
 
     def __init__(self, mixture: Diagonal, temperature: float, instruction_set: int) -> None:
-        origin = centre_of(mixture).astype(np.float32)
+        origin = origin_of(mixture).astype(np.float32)
         super().__init__(mixture, temperature, instruction_set, origin, np.zeros_like(mixture.means))
         self.rounding = 2 + math.sqrt(min(mixture.dims, DEPTH)) / 3
         a = math.sqrt(LOG2_E / (2 * temperature)) / mixture.deviations
@@ -115,7 +109,7 @@ class SparseLayout(Layout):
     balance = 2.0  # makes a typical row's linear terms as long as its squares, which tightens the bounds
 
     def __init__(self, mixture: Diagonal, temperature: float, instruction_set: int) -> None:
-        origin = origin_of(mixture)
+        origin = origin_of(mixture, far=SPARSE_FAR).astype(np.float32)
         means = mixture.means - origin
         anchors = means.astype(np.float32)
         super().__init__(mixture, temperature, instruction_set, origin, anchors)

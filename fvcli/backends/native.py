@@ -13,10 +13,11 @@ from fvcli.backends.base import Backend
 from fvcli.backends.diagonal import (
     has_variance_by_column,
     in_float32_range,
+    origin_of,
     own_entries,
     trustworthy,
 )
-from fvcli.backends.layout import PANEL, layout_for, origin_of
+from fvcli.backends.layout import PANEL, SPARSE_FAR, layout_for
 from fvcli.backends.products import ProductScorer
 from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
 from fvcli.core.gaussian import Diagonal
@@ -50,7 +51,7 @@ class NativeBackend(Backend):
     def diagonal_scorer(self, mixture: Diagonal, temperature: float) -> Scorer:
         if self.double or not in_float32_range(mixture):
             return super().diagonal_scorer(mixture, temperature)
-        standard_means = (mixture.means - origin_of(mixture)) / mixture.deviations
+        standard_means = (mixture.means - origin_of(mixture, far=SPARSE_FAR)) / mixture.deviations
         if np.linalg.norm(standard_means, axis=1).max() > LONGEST_MEAN:
             return ProductScorer(mixture, temperature, float32=False)
         return NativeScorer(mixture, temperature)

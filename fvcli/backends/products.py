@@ -1,12 +1,12 @@
 """A diagonal mixture as two matrix products, on NumPy's arrays or on PyTorch's.
 
-Let u be a row, centred and scaled, and call (u, u^2, 1) its *terms*. Expanding the square in a Gaussian gives
+Let u = (x - origin) scale, and call (u, u^2, 1) a row's *terms*. Expanding the square in a Gaussian gives
 
     scores (K, N)    = coefficients (K, 2D + 1) @ terms' (2D + 1, N)
     sums (K, 2D + 1) = posteriors (K, N) @ terms (N, 2D + 1)
 
 The expansion cancels by a component's reach (see diagonal.py). So float32 serves only when all components
-are near the centre, and one that is too far even for float64 is computed *directly*, from its own mean.
+are near the origin, and one that is too far even for float64 is computed *directly*, from its own mean.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ import numpy as np
 
 from fvcli.backends.diagonal import (
     EPSILON,
-    centre_of,
     has_variance_by_column,
+    origin_of,
     own_entries,
     scale_of,
     trustworthy,
@@ -93,12 +93,12 @@ class ProductScorer(Scorer):
         self._dtype = arrays.library.float32 if float32 else arrays.library.float64
         self._lowest = LOWEST_FLOAT32_SCORE if float32 else LOWEST_FLOAT64_SCORE
         working = np.float32 if float32 else np.float64
-        centre = centre_of(mixture).astype(working)
+        origin = origin_of(mixture).astype(working)
         scale = scale_of(mixture).astype(working)
 
         # A row's offset from a mean, in deviations, is z = u stretch + shift.
         stretches = 1 / (mixture.deviations * scale)
-        shifts = (centre - mixture.means) / mixture.deviations
+        shifts = (origin - mixture.means) / mixture.deviations
         reaches = (shifts * shifts).sum(axis=1)
         direct = ~(reaches <= reach) & (not float32)
         stretches[direct] = 1  # such a component sums z itself
@@ -106,7 +106,7 @@ class ProductScorer(Scorer):
         reaches[direct] = 0
         self._direct = np.flatnonzero(direct).tolist()
         self.fuses = has_variance_by_column(mixture) and not self._direct
-        self._anchors = np.where(direct[:, None], mixture.means, centre)
+        self._anchors = np.where(direct[:, None], mixture.means, origin)
         self._units = stretches * mixture.deviations  # of what is summed
 
         # score = peak - sum of z^2 / 2T. Measuring the peaks from their mean keeps the data's units out of
@@ -121,7 +121,7 @@ class ProductScorer(Scorer):
         def put(array: np.ndarray) -> Array:
             return arrays.put(array.astype(working, copy=False))
 
-        self._centre = put(centre)
+        self._origin = put(origin)
         self._scale = put(scale)
         self._stretches = put(stretches)
         self._shifts = put(shifts)
@@ -215,7 +215,7 @@ class ProductScorer(Scorer):
         pooled = sums.terms.sum(axis=1)  # a row's posteriors sum to 1
         mean = (
             pooled[:, : self.mixture.dims] / xp.clip(pooled[:, -1:], 1e-300, None) / self._scale
-            + self._centre
+            + self._origin
         )
         direction = (mean - put(improvement.mean_centre)) * put(improvement.mean_scales)
         length = math.sqrt(improvement.mean_share / (1 - improvement.mean_share))
@@ -303,7 +303,7 @@ class ProductScorer(Scorer):
     def _terms(self, values: Array) -> Array:
         """(..., N, 2D + 1), from rows (..., N, D) of any type."""
         dims = self.mixture.dims
-        u = self._working(values - self._centre)
+        u = self._working(values - self._origin)
         u *= self._scale
         terms = self._arrays.empty((*values.shape[:-1], 2 * dims + 1), self._dtype)
         terms[..., :dims] = u

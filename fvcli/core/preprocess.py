@@ -20,8 +20,14 @@ class Preprocess:
     origin: np.ndarray | None = None  # (input dimensions,), subtracted before the projection
     positions: bool = False
 
+    @property
+    def changes_rows(self) -> bool:
+        return self.root or self.positions or self.projection is not None
+
     def apply(self, rows: Rows, double: bool = False) -> Rows:
         """In float32 when that holds the input exactly, unless `double`."""
+        if not self.changes_rows:
+            return rows
         values = rows.values
         least_type = np.dtype("f8" if double else "f4")
         if self.root or self.projection is not None:

@@ -15,8 +15,9 @@ from fvcli.errors import FvError
 from fvcli.inputs.items import Item
 from fvcli.kinds.shards import Shard
 
-PIECE_ROWS = 8192  # the most of one item that is read and computed at once
-PIECE_VALUES = 1 << 20  # the most that is read and computed at once
+# The most of one item that is read and computed at once.
+PIECE_ROWS = 8192
+PIECE_VALUES = 1 << 20
 AIMED_BLOCKS = 128
 MOST_BLOCK_PIECES = 64
 MOST_BLOCK_ITEMS = 4096

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -79,17 +79,20 @@ class Method:
     def fused(self, spans: list[plan.Span], out: np.ndarray) -> np.ndarray:
         """Encode whole items that make one piece into `out`, by the `improvement`. Returns their errors."""
         assert self.improvement
+        edges = [0, *accumulate(span.stop for span in spans)]
         read = []
-        for neighbours in plan.neighbours(spans, plan.PIECE_VALUES):
-            read.append(self._read(neighbours[0], sum(span.rows for span in neighbours)))
+        place = 0
+        for neighbours in plan.neighbours(spans, most_rows=edges[-1]):
+            read.append(self._read(neighbours[0], edges[place + len(neighbours)] - edges[place]))
+            place += len(neighbours)
         rows = Rows.join(read)
-        edges = np.cumsum([0, *(span.rows for span in spans)])
         if self.recipe.model.preprocess.projection is None:
             rows = self.recipe.model.prepare(rows, self.double)
         else:  # a product's rounding depends on its shape, and a vector must not depend on its neighbours
             items = (rows.take(slice(start, stop)) for start, stop in pairwise(edges))
             rows = Rows.join([self.recipe.model.prepare(item, self.double) for item in items])
-        return self.scorer.improved(Piece(rows, edges, rounded=self._rounds), self.improvement, out)
+        piece = Piece(rows, np.array(edges), rounded=self._rounds)
+        return self.scorer.improved(piece, self.improvement, out)
 
     def alone(self, span: plan.Span, vector: np.ndarray) -> float:
         """Encode one whole item into `vector`, by any recipe. Returns its relative error."""
@@ -151,8 +154,7 @@ class Method:
 
     @property
     def _rounds(self) -> bool:
-        steps = self.recipe.model.preprocess
-        return not self.double and (steps.root or steps.positions or steps.projection is not None)
+        return self.recipe.model.preprocess.changes_rows and not self.double
 
     @np.errstate(all="ignore")
     def _finish_cells(self, sums: Sums, out: np.ndarray) -> np.ndarray:

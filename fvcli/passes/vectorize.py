@@ -142,9 +142,10 @@ class Encoder:
                 return Encoded(failures={0: error})
         vectors = np.empty((len(block.spans), self.recipe.length), self.dtype)
         failures = {}
-        errors = self._first_try(block.spans, vectors)
-        for place in np.flatnonzero(~(errors <= MOST_ERROR)).tolist():
-            span = block.spans[place]
+        errors = self._first_try(block.spans, vectors).tolist()
+        for place, span in enumerate(block.spans):
+            if errors[place] <= MOST_ERROR:
+                continue
             try:
                 if math.isnan(self.method.in_float64.alone(span, vectors[place])):
                     failures[place] = self._overflow(span.item)
@@ -205,12 +206,20 @@ class Encoder:
             held += 2 * part + result  # a long item's sums so far, its last part, and its vector
             result = max(result, part)
         heavy = result > HEAVY_BYTES
-        # A piece exists as read, as joined, as prepared and in its cells. A piece of a few items is larger.
+        # One item's piece exists as read, as prepared and in its cells, at most in float64.
         dims = max(recipe.model.input_dims, recipe.mixture.dims)
-        piece = min(max((block.rows for block in blocks), default=0) * dims, plan.PIECE_VALUES)
+        piece = 3 * 8 * plan.piece_rows(dims) * dims
+        if self.method.improvement:
+            # Short items exist as read and as joined, and may be prepared. Each row may have a weight.
+            arrays = (block.spans[0].item.fields.descriptors.array for block in blocks)
+            per_value = 2 * max((array.dtype.itemsize for array in arrays), default=0)
+            if recipe.model.constant or recipe.model.preprocess.changes_rows:
+                per_value += 2 * (8 if self.method.double else 4)
+            most_rows = min(max((block.rows for block in blocks), default=0), _joined_rows(dims))
+            piece = max(piece, most_rows * (dims * per_value + 64))
         # Some cells' sums and the scores added to them, each with errors; and one cell as it is finished.
         sums = 4 * min(all_scores, max(SCORE_VALUES, score)) + 4 * score
-        work = 8 * (3 * piece + sums) + self.method.scorer.task_bytes
+        work = piece + 8 * sums + self.method.scorer.task_bytes
         return Needs(held, task=work + result * (1 if heavy else 3), heavy=heavy)
 
 
@@ -248,6 +257,11 @@ def _by_item(blocks: list[plan.Block]) -> Iterator[list[plan.Block]]:
             together = []
 
 
+def _joined_rows(dims: int) -> int:
+    """The most rows in a piece of short items. Each piece holds the GIL for a while, so it is large."""
+    return min(2 * plan.PIECE_VALUES // dims, 4 * plan.PIECE_ROWS)
+
+
 def _pieces(spans: list[plan.Span], dims: int) -> Iterator[slice]:
     """The places of whole items: short ones that together make a piece, and any other alone."""
     longest = plan.piece_rows(dims)
@@ -262,7 +276,7 @@ def _pieces(spans: list[plan.Span], dims: int) -> Iterator[slice]:
             if place:
                 yield slice(start, place)
             start = place
-            room = plan.PIECE_VALUES // dims if short else 0
+            room = _joined_rows(dims) if short else 0
             dtype = own_dtype
         room -= item.rows
     yield slice(start, len(spans))
