@@ -41,6 +41,11 @@ def row(*cells: object) -> None:
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
+def seconds(run: Run) -> str:
+    """Its peak memory is left out, since a child starts from the peak of this large process."""
+    return f"{run.seconds:.2f} s"
+
+
 def held_out(path: str, rows: np.ndarray) -> float:
     scorer = choose_backend(precision="double").scorer(load_model(Files(), path).mixture)
     return scorer.moments(map(Rows, np.array_split(rows, 20))).log_likelihood / len(rows)
@@ -69,11 +74,9 @@ def race(
 
 def diagonal() -> None:
     results = race("train.npy", 256, "diag", list(PEERS), np.load("held_out.npy"))
-    table(
-        "200,000 rows, D = 64, K = 256", "Time, memory", "Times fvcli's time", "Held-out log-likelihood a row"
-    )
+    table("200,000 rows, D = 64, K = 256", "Time", "Times fvcli's time", "Held-out log-likelihood a row")
     for name, run, likelihood in results:
-        row(name, run, f"{run.seconds / results[0][1].seconds:.1f}", likelihood)
+        row(name, seconds(run), f"{run.seconds / results[0][1].seconds:.1f}", likelihood)
 
 
 def full() -> None:
@@ -87,7 +90,17 @@ def full() -> None:
         )
         gain = encode_gain(load_model(Files(), "fit-0.h5").mixture, np.ascontiguousarray(test[:, :dims]))
         ratio = f"{theirs.seconds / ours.seconds:.1f}"
-        lines.append((f"{rows:,} rows, D = {dims}, K = {components}", ours, theirs, ratio, own, other, gain))
+        lines.append(
+            (
+                f"{rows:,} rows, D = {dims}, K = {components}",
+                seconds(ours),
+                seconds(theirs),
+                ratio,
+                own,
+                other,
+                gain,
+            )
+        )
     table(
         "Full covariances",
         "fvcli",
@@ -104,14 +117,14 @@ def full() -> None:
 def encode_gain(mixture: Mixture, rows: np.ndarray) -> str:
     """How many times as fast the products make items' scores as the formulas do, component by component."""
     items = [Rows(part) for part in np.split(rows[: 20 * ITEM_ROWS], 20)]
-    seconds = []
+    times = []
     for scorer in (Scorer(mixture), choose_backend().scorer(mixture)):
         with threadpool_limits(1):
             started = time.perf_counter()
             for item in items:
                 scorer.scores(Piece.of([item]))
-            seconds.append(time.perf_counter() - started)
-    return f"{seconds[0] / seconds[1]:.1f}"
+            times.append(time.perf_counter() - started)
+    return f"{times[0] / times[1]:.1f}"
 
 
 def compare(case: SmallSet, seed: int) -> tuple[np.ndarray, bool]:
@@ -126,7 +139,7 @@ def compare(case: SmallSet, seed: int) -> tuple[np.ndarray, bool]:
         theirs = GAUSSIANS[case.covariance](
             *peer_fit("sklearn", train, case.components, case.covariance, seed)
         )
-    thinnest = min(np.linalg.eigvalsh(theirs.covariance(k))[0] for k in range(case.components))
+    thinnest = min(theirs.covariance(k).diagonal().min() for k in range(case.components))
     return ours.score_samples(test) - theirs.posteriors(test)[1], bool(thinnest < 2e-6)
 
 

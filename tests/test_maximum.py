@@ -7,6 +7,7 @@ from sklearn.metrics import adjusted_rand_score
 from support import fit
 
 from fvcli.core.ascent import Ascent, gain_to_come
+from fvcli.core.covariance import singularity
 from fvcli.core.em import Maximiser, Step
 from fvcli.core.floor import Survey
 from fvcli.core.gaussian import GAUSSIANS, Diagonal
@@ -127,3 +128,21 @@ def test_sparse_columns_make_no_spikes():
     assert mixture.weights.min() == pytest.approx(1 / 400)
     assert (mixture.means / mixture.deviations).max() < 100
     assert (mixture.variances / (mixture.weights @ mixture.variances)).min() > 0.009
+
+
+def test_a_thin_tilted_cluster_keeps_its_thickness():
+    rows, which = clusters(500, [(0, 0), (20, 0)])
+    rows[which == 0] = rows[which == 0] @ [[1, 1], [0.003, -0.003]]
+    mixture = fit(rows, components=2, covariance="full", restarts=1).mixture
+    thin = mixture.covariance(mixture.means[:, 0].argmin())
+    assert_allclose(
+        np.linalg.eigvalsh(thin), np.linalg.eigvalsh(np.cov(rows[which == 0].T, ddof=0)), rtol=1e-6
+    )
+
+
+def test_a_column_that_repeats_another_leaves_a_usable_model():
+    rows, _ = clusters(500, [(0, 0), (6, 0)])
+    model = fit(np.column_stack([rows, rows[:, 0]]), components=2, covariance="full", restarts=1)
+    assert model.report["converged"]
+    assert_allclose(model.mixture.weights, 0.5, atol=0.01)
+    assert not any(map(singularity, model.mixture.covariances))

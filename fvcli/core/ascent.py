@@ -97,9 +97,7 @@ class Ascent:
         if not following.has_momentum:
             return following
         share = (self.streak + 2) / (self.streak + 5)
-        return replace(
-            following, trial=maximise.beyond(self.plain, step.mixture, share, maximise.floor(moments))
-        )
+        return replace(following, trial=maximise.beyond(self.plain, step.mixture, share, moments.mass.sum()))
 
 
 @dataclass(frozen=True)

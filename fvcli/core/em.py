@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
@@ -15,6 +15,8 @@ from fvcli.core.moments import Moments
 # A component is starved under either of these shares: of the lightest row's weight, or of all the weight.
 STARVED_ROW = 0.05
 STARVED_SHARE = 1e-9
+FEW_ROWS_PER_COLUMN = 5
+MANY_ROWS_PER_COLUMN = 20
 SPLIT_SHIFT = 0.8  # deviations: the mean of half a Gaussian
 
 
@@ -33,23 +35,37 @@ class Maximiser:
 
     def __call__(self, moments: Moments) -> Step:
         """The most likely mixture, given the posteriors behind `moments`."""
-        floor = self.floor(moments)
         least = max(STARVED_ROW * self.survey.lightest, STARVED_SHARE * moments.mass.sum())
         starved = np.flatnonzero(moments.mass < least)
         if len(starved):
-            moments = revive(moments, starved, floor)
-        moments = self.survey.widened(moments, self.floor_share)
-        return self._estimate(moments, floor)._replace(revived=len(starved))
+            moments = revive(moments, starved, self.floor(moments))
+        return self._floored(self.survey.widened(moments, self.floor_share))._replace(revived=len(starved))
 
     def floor(self, moments: Moments) -> np.ndarray:
         return self.survey.floor(moments, self.floor_share)
 
-    def beyond(self, earlier: Gaussians, later: Gaussians, share: float, floor: np.ndarray) -> Gaussians:
-        """`later`, moved on by that `share` of the way that it came from `earlier`."""
+    def beyond(self, earlier: Gaussians, later: Gaussians, share: float, weight: float) -> Gaussians:
+        """`later`, moved on by that `share` of the way that it came from `earlier`, for rows of `weight`."""
         weights = later.weights * (later.weights / earlier.weights) ** share
         means = later.means + share * (later.means - earlier.means)
         spreads = later.spreads_beyond(earlier.spreads, share)
-        return self._estimate(moments_of(weights, means, spreads), floor).mixture
+        return self._floored(moments_of(weights * weight, means, spreads)).mixture
+
+    def _floored(self, moments: Moments) -> Step:
+        floor = self.floor(moments)
+        if not moments.full:
+            return self._estimate(moments, floor)
+        # A few rows always lie in a plane, but many rows near one are a real thin cluster. So across the
+        # columns, the floor's share falls to its square as a component fills. Each column keeps the whole.
+        dims = len(floor)
+        rows_per_column = moments.mass / self.survey.lightest / dims
+        filled = np.interp(rows_per_column, [FEW_ROWS_PER_COLUMN, MANY_ROWS_PER_COLUMN], [0, 1])
+        across = floor * (self.survey.floor(moments, self.floor_share**2) / floor) ** filled[:, None]
+        lacking = np.maximum(moments.mass[:, None] * floor - moments.diagonal, 0) * (across < floor)
+        if lacking.any():
+            moments = replace(moments, scatter=moments.scatter + lacking[:, :, None] * np.eye(dims))
+        step = self._estimate(moments, across)
+        return step._replace(floored=step.floored + int(np.count_nonzero(lacking)))
 
     def _estimate(self, moments: Moments, floor: np.ndarray) -> Step:
         mixture, floored = self.family.estimate(moments, floor)

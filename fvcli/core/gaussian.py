@@ -138,13 +138,14 @@ class Full(Mixture):
 
     @classmethod
     def estimate(cls, moments: Moments, floor: np.ndarray) -> tuple[Mixture, int]:
+        """`floor` may also be (K, D), with a row for each component."""
         covariances = moments.per_mass(moments.scatter)
         covariances += covariances.swapaxes(1, 2)  # products leave the two halves a rounding apart
         covariances /= 2
         floored = 0
         # Nearly all covariances clear the floor, and that is far cheaper to test than to mend.
         if not _positive_definite(covariances, less=floor):
-            floored = sum(_raise_to_floor(covariance, floor) for covariance in covariances)
+            floored = sum(map(_raise_to_floor, covariances, np.broadcast_to(floor, moments.mean.shape)))
         return cls(moments.mass / moments.mass.sum(), moments.mean, covariances), floored
 
     @property
@@ -258,9 +259,9 @@ class Full(Mixture):
 
 
 def _positive_definite(covariances: np.ndarray, less: np.ndarray) -> bool:
-    """Whether `covariances` (..., D, D) have more than the variances `less` (D,) in every direction."""
+    """Whether `covariances` (..., D, D) have more than the variances `less` (..., D) in every direction."""
     try:
-        np.linalg.cholesky(covariances - np.diag(less))
+        np.linalg.cholesky(covariances - less[..., None] * np.eye(less.shape[-1]))
     except np.linalg.LinAlgError:
         return False
     return True

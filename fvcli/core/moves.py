@@ -65,7 +65,7 @@ def best_splits(mixture: Gaussians, floor: np.ndarray, owned: dict[int, Rows]) -
     chosen = list(owned)
     halves: _DiagonalHalves | _FullHalves
     if isinstance(mixture, Diagonal):
-        halves = _DiagonalHalves(z, floor / mixture.variances[chosen])
+        halves = _DiagonalHalves(z, np.minimum(floor / mixture.variances[chosen], 1))
         by_column = z
     else:
         whiteners = mixture.inverse_cholesky[chosen]
