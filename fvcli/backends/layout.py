@@ -142,11 +142,12 @@ def _padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
 
 
 def _in_panels(array: np.ndarray) -> np.ndarray:
-    """(K, ...) as (K' / PANEL, ..., PANEL): a vector then holds neighbouring components."""
-    panels = _aligned((math.ceil(len(array) / PANEL), *array.shape[1:], PANEL), array.dtype)
-    for panel, start in zip(panels, range(0, len(array), PANEL), strict=True):
-        own = array[start : start + PANEL]
-        panel[..., : len(own)] = np.moveaxis(own, 0, -1)
+    """(K, ...) as (K' / PANEL, the rest, PANEL): a vector then holds neighbouring components."""
+    count = math.ceil(len(array) / PANEL)
+    padded = np.zeros((count * PANEL, array[0].size), array.dtype)
+    padded[: len(array)] = array.reshape(len(array), -1)
+    panels = _aligned((count, array[0].size, PANEL), array.dtype)
+    panels[:] = padded.reshape(count, PANEL, -1).swapaxes(1, 2)
     return panels
 
 
