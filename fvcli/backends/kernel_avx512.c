@@ -7,6 +7,7 @@
 #define LANES 16
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,fma,bmi,popcnt")))
 #define LARGER _mm512_max_ps
+#define ROOTS _mm512_sqrt_ps
 #define ADD_DOTS(sum, a, b) (sum + (Ints)_mm512_madd_epi16((__m512i)(a), (__m512i)(b)))
 #define FROM_HALVES(pointer) _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)(pointer)))
 #include "kernel_loops.h"

@@ -53,10 +53,15 @@ typedef struct {
     float least, per_about_mean, per_handled;
 } Error;
 
-INLINE float entry_error(int part, Error error, Squares squares, size_t d) {
-    if (part == WEIGHTS) return error.least;
-    float about_mean = part == MEANS ? rough_root(squares.about_mean[d]) : squares.about_mean[d];
-    float handled = part == MEANS ? rough_root(squares.handled[d]) : squares.handled[d];
+/* For a vector of the part's entries from column d on, of which `count` exist. */
+INLINE Floats entry_errors(int part, Error error, Squares squares, size_t d, size_t count) {
+    if (part == WEIGHTS) return all(error.least);
+    Floats about_mean = load_some(squares.about_mean + d, count);
+    Floats handled = load_some(squares.handled + d, count);
+    if (part == MEANS) {
+        about_mean = rough_root(about_mean);
+        handled = rough_root(handled);
+    }
     return error.least + error.per_about_mean * about_mean + error.per_handled * handled;
 }
 
@@ -112,17 +117,19 @@ typedef struct {
  * by sqrt(error) if s is smaller than its error. One formula covers both. */
 INLINE void take_roots(int part, float *entries, size_t count, Error error, Squares squares,
                        const float *varying, Lengths *lengths) {
-    float total = 0, squared_error = 0;
-#pragma omp simd reduction(+ : total, squared_error)
-    for (size_t d = 0; d < count; d++) {
-        float size = fabsf(entries[d]);
-        float own = entry_error(part, error, squares, d) * (part == WEIGHTS ? 1 : varying[d]);
+    const uint32_t SIGN = 1u << 31;
+    Floats total = {0}, squared_error = {0};
+    for (size_t d = 0; d < count; d += LANES) {
+        Bits entry = (Bits)load_some(entries + d, count - d);
+        Floats size = (Floats)(entry & ~SIGN);
+        Floats counted = part == WEIGHTS ? (Floats){1} : load_some(varying + d, count - d);
+        Floats own = entry_errors(part, error, squares, d, count - d) * counted;
         total += size;
         squared_error += own * (own * rough_inverse(3 * size + own + 1e-30f));
-        entries[d] = copysignf(sqrtf(size), entries[d]);
+        store_some(entries + d, count - d, (Floats)((Bits)ROOTS(size) | (entry & SIGN)));
     }
-    lengths->vector += total;
-    lengths->error += squared_error;
+    lengths->vector += sum_of(total);
+    lengths->error += sum_of(squared_error);
 }
 
 /* Writes the direction (D) of the item's mean, at the length that its share calls for beside a unit vector:
@@ -197,8 +204,10 @@ STAGE void finish_vector(const Work *work, const Finish *finish, float *vector, 
             if (!finish->parts[part]) continue;
             if (!finish->improved) {
                 float *restrict out = errors + (entries[part] - vector);
-                for (size_t d = 0; d < sizes[part]; d++)
-                    out[d] = entry_error(part, error, squares, d) + poison;
+                for (size_t d = 0; d < sizes[part]; d += LANES) {
+                    size_t count = sizes[part] - d;
+                    store_some(out + d, count, entry_errors(part, error, squares, d, count) + poison);
+                }
             } else if (zeros && part != WEIGHTS) {
                 lengths.error += (double)dims * error.least;
             } else {

@@ -2,6 +2,7 @@
  *
  *   TARGET                the attribute that lets a function use the set
  *   LARGER(a, b)          the larger in each lane, and b where a is NaN
+ *   ROOTS(a)              the square root in each lane
  *   ADD_DOTS(sum, a, b)   multiplies pairs of int16, and adds each pair's two products to a sum
  *   SPREAD(pointer)       optionally, a faster way to put 32 bits in every lane
  *   FROM_HALVES(pointer)  optionally, LANES float16 values as floats
@@ -41,6 +42,22 @@ INLINE size_t fewer(size_t a, size_t b) { return a < b ? a : b; }
 INLINE float higher(float a, float b) { return a > b ? a : b; }
 INLINE float lower(float a, float b) { return a < b ? a : b; }
 
+/* The first `count` floats at `from`, up to LANES, and then zeros. */
+INLINE Floats load_some(const float *from, size_t count) {
+    if (count >= LANES) return AT(from);
+    if (count == 1) return (Floats){*from}; /* a weights entry: going through memory would stall */
+    Floats vector = {0};
+    memcpy(&vector, from, sizeof(float) * count);
+    return vector;
+}
+
+INLINE void store_some(float *to, size_t count, Floats vector) {
+    if (count >= LANES)
+        AT(to) = vector;
+    else
+        for (size_t i = 0; i < count; i++) to[i] = vector[i];
+}
+
 /* `sum` itself, held in a register. Without this GCC reorders a product's additions, and runs out of them. */
 INLINE Floats pinned(Floats sum) {
 #ifdef __x86_64__
@@ -70,9 +87,9 @@ INLINE Four sums_of(const Floats vectors[4]) {
 }
 
 INLINE float largest(Floats vector) {
-    UNROLLED for (int distance = LANES / 2; distance; distance /= 2) {
+    UNROLLED for (int bit = 0; bit < __builtin_ctz(LANES); bit++) {
         Floats swapped;
-        UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = vector[i ^ distance];
+        UNROLLED for (int i = 0; i < LANES; i++) swapped[i] = vector[i ^ 1 << bit];
         vector = LARGER(swapped, vector);
     }
     return vector[0];
@@ -94,8 +111,8 @@ INLINE Floats rough_power_of_two(Floats t) {
     return (Floats) __builtin_convertvector(LARGER(t * 0x1p23f + 127 * 0x1p23f, all(0)), Ints);
 }
 INLINE float rough_log2(float x) { return (Float){x}.bits * 0x1p-23f - 127; }
-INLINE float rough_root(float x) { return (Float){.bits = ((Float){x}.bits >> 1) + 0x1fbd1df5}.value; }
-INLINE float rough_inverse(float x) { return (Float){.bits = 0x7ef311c7u - (Float){x}.bits}.value; }
+INLINE Floats rough_root(Floats x) { return (Floats)(((Bits)x >> 1) + 0x1fbd1df5); }
+INLINE Floats rough_inverse(Floats x) { return (Floats)(0x7ef311c7 - (Bits)x); }
 
 INLINE float from_half(uint32_t half) {
     uint32_t exponent = half & 0x7c00;
