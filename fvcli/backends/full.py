@@ -22,7 +22,7 @@ from fvcli.core.gaussian import Full
 from fvcli.core.moments import Moments, Rows
 
 # The reaches up to which float32, float64, and float64 under --precision double, are used.
-FLOAT32_REACH = 2e4
+FLOAT32_REACH = 1e4  # for each column: the D^2 entries' roundings are independent, and mostly cancel
 FLOAT64_REACH = 1e9
 DOUBLE_PRECISION_REACH = 1e4
 # The terms cost as much to build as a few components cost to score directly, and must fit in a cache.
@@ -56,7 +56,9 @@ class FullScorer(Scorer):
         # A component beyond reach is scored by the direct formula instead.
         near = reaches <= (DOUBLE_PRECISION_REACH if double else FLOAT64_REACH)
         self._direct = np.flatnonzero(~near)
-        self._dtype = np.float32 if float32 and (reaches[near] <= FLOAT32_REACH).all() else np.float64
+        self._dtype = (
+            np.float32 if float32 and (reaches[near] <= FLOAT32_REACH * mixture.dims).all() else np.float64
+        )
         self._coefficients = np.where(near[:, None], coefficients, 0).astype(self._dtype)
         # The exponential is taken after the cancelling is over, so float32 holds it well.
         self._exp_dtype = np.float64 if double else np.float32

@@ -15,6 +15,7 @@ MOST_ITERATIONS = 1000
 # The tolerance, in nats a row, is that of a large fit, less by the cube of how far the fit is from large.
 LARGE_TOLERANCE = 0.008  # times sqrt(D), as the spread of the rows' own log-likelihoods is
 WIDE = 100  # and times D over this, beyond it: rows that wide change components one by one, for little gain
+FULL_TOLERANCE_SHARE = 0.4  # full components creep on for longer
 LARGE_WORK = 2e7  # rows x parameters
 FEW_PARAMETERS = 2000  # people read a small model's parameters, so it is fitted closely on any number of rows
 LEAST_TOLERANCE = 1e-9
@@ -64,6 +65,8 @@ class Effort:
     @property
     def tolerance(self) -> float:
         large = LARGE_TOLERANCE * self.dims**0.5 * max(self.dims / WIDE, 1)
+        if self.covariance == "full":
+            large *= FULL_TOLERANCE_SHARE
         for_work = large * min(self.rows * self.parameters / LARGE_WORK, 1) ** 3
         return max(min(for_work, (self.parameters / FEW_PARAMETERS) ** 3), LEAST_TOLERANCE)
 
