@@ -28,9 +28,10 @@ DOUBLE_PRECISION_REACH = 1e4
 # The terms cost as much to build as a few components cost to score directly, and must fit in a cache.
 DIMS_PER_COMPONENT = 12
 MOST_DIMS = 160
-TILE_VALUES = 1 << 17  # terms and scores held at once: about a level-2 cache
+# Terms and scores held at once. float32 gains more from fewer, longer calls than from a level-2 cache.
+TILE_VALUES = {np.float32: 1 << 19, np.float64: 1 << 17}
 LEAST_TILE_ROWS = 128
-MOST_TILE_ROWS = 2048
+MOST_TILE_ROWS = 4096
 # Log-posteriors are raised to these, which keeps subnormal numbers out of the products.
 LOWEST_FLOAT32_SCORE = -60
 LOWEST_FLOAT64_SCORE = -300
@@ -113,7 +114,7 @@ class FullScorer(Scorer):
         """
         mixture = self.mixture
         components, width = self._coefficients.shape
-        step = int(np.clip(TILE_VALUES // (width + components), LEAST_TILE_ROWS, MOST_TILE_ROWS))
+        step = int(np.clip(TILE_VALUES[self._dtype] // (width + components), LEAST_TILE_ROWS, MOST_TILE_ROWS))
         room = np.empty(width * min(step, len(values)), self._dtype)
         for start in range(0, len(values), step):
             tile = slice(start, start + step)

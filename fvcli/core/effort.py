@@ -15,7 +15,7 @@ MOST_ITERATIONS = 1000
 # The tolerance, in nats a row, is that of a large fit, less by the cube of how far the fit is from large.
 LARGE_TOLERANCE = 0.008  # times sqrt(D), as the spread of the rows' own log-likelihoods is
 WIDE = 100  # and times D over this, beyond it: rows that wide change components one by one, for little gain
-FULL_TOLERANCE_SHARE = 0.4  # full components creep on for longer
+FULL_TOLERANCE_SHARE = 0.7  # full components creep on for longer
 LARGE_WORK = 2e7  # rows x parameters
 FEW_PARAMETERS = 2000  # people read a small model's parameters, so it is fitted closely on any number of rows
 LEAST_TOLERANCE = 1e-9

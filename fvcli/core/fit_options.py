@@ -25,8 +25,8 @@ class FitOptions:
     seed: int = 0
     restarts: int | None = None
     max_iter: int | None = None
-    tol: float | None = None
-    floor: float = 1e-3
+    tol: float | None = None  # nats a row, still to be gained
+    floor: float = 1e-3  # a share of a typical variance; see floor.py
     adapt: float | None = None  # the relevance factor
     means_only: bool = False
 

@@ -42,6 +42,7 @@ class Poisson(Mixture):
         from scipy.special import ndtr
         from scipy.stats import poisson
 
+        # Through the normal's quantiles, so that quasi-random points stay even. ppf(1) would be infinite.
         return poisson.ppf(ndtr(normals.clip(-7, 7)), self.means[k])
 
     def towards(self, other: Mixture, step: float) -> Mixture:
@@ -52,6 +53,7 @@ class Poisson(Mixture):
         return columns[:0]
 
     def _standard_sums(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
+        """log p = x log(rate) - rate + constant has the slope (x - rate) / rate, of variance 1 / rate."""
         means = moments.mass[..., None] * (moments.mean - self.means) * self._precisions
         return means, means[..., :0]
 
