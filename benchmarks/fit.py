@@ -170,7 +170,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", default="diagonal,full,small")
-    parser.add_argument("--tables", type=lambda text: Path(text).resolve())
+    parser.add_argument(
+        "--tables", type=lambda text: Path(text).resolve(), help="has faithful.csv and horse_kicks.csv"
+    )
     arguments = parser.parse_args()
     # Settings that would hold back the peers' BLAS, or make every start compile Python again.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"):
