@@ -50,8 +50,8 @@ def vectors(model, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def gpu():
-    import torch
-
+    """The cuda backend runs on a card if there is one, and otherwise on PyTorch's CPU device."""
+    torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         os.environ["FVCLI_TORCH_DEVICE"] = "cpu"
 
