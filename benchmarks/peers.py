@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import time
 from collections.abc import Callable
 
@@ -115,4 +116,4 @@ if __name__ == "__main__":
     arguments = vars(parser.parse_args())
     if (core := arguments.pop("core")) is not None:
         os.sched_setaffinity(0, {core})
-    print(encode(**arguments))
+    sys.stdout.write(f"{encode(**arguments)}\n")  # in one write, since two processes share the pipe

@@ -95,7 +95,7 @@ def test_permissions(vectors):
 def test_an_input_is_never_replaced(model, sift):
     np.save("x.npy", sift[None, :9])
     os.link("x.npy", "alias.npy")
-    Path("y.csv").write_text("x/0,a\n")
+    Path("y.csv").write_text("x,a\n")
     refused("encode x.npy -o alias.npy --force -m", model, saying="one of the inputs")
     refused("encode x.npy --labels y.csv -o y.csv -m", model, saying="one of the inputs")
     with open("x.npy", "rb") as file:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fvcli.backends.diagonal import in_float32_range, near_origin
+from fvcli.backends.diagonal import CHECKED_REACH, in_float32_range, near_origin
 from fvcli.backends.full import full_scorer
 from fvcli.backends.products import DOUBLE_PRECISION_REACH, NUMPY, Arrays, ProductScorer
 from fvcli.backends.scorer import Scorer
@@ -20,6 +20,7 @@ class Backend:
     double: bool = False
     name = "numpy"
     runs_on_workers = True  # whether its scorers can be sent to a cluster
+    device = "cpu"  # as PyTorch names it: where extract runs a network
 
     @property
     def arrays(self) -> Arrays:
@@ -38,7 +39,7 @@ class Backend:
             return ProductScorer(
                 mixture, temperature, float32=False, reach=DOUBLE_PRECISION_REACH, arrays=self.arrays
             )
-        float32 = in_float32_range(mixture) and near_origin(mixture, temperature)
+        float32 = in_float32_range(mixture) and near_origin(mixture, temperature, CHECKED_REACH)
         return ProductScorer(mixture, temperature, float32=float32, arrays=self.arrays)
 
     def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:

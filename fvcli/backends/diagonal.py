@@ -12,6 +12,8 @@ EPSILON = 2.0**-24  # the most that rounding to float32 changes a number, relati
 # A sum about one origin for all components cancels. It loses as many digits as a component's *reach* has: its
 # squared distance from that origin, in its own deviations. Float32 has seven, and an EM step needs four.
 FLOAT32_REACH = 1500
+# A vector can try float32 further out, because its error is estimated and it is computed again if need be.
+CHECKED_REACH = 20_000
 
 
 def centre_of(mixture: Diagonal) -> np.ndarray:
@@ -40,14 +42,12 @@ def in_float32_range(mixture: Diagonal) -> bool:
     return bool(mixture.deviations.min() > 1e-10 and largest < 1e10)
 
 
-def near_origin(mixture: Diagonal, temperature: float) -> bool:
+def near_origin(mixture: Diagonal, temperature: float, reach: float = FLOAT32_REACH) -> bool:
     """Whether float32 can hold every component's sums about the origin, itself rounded to float32."""
     reaches = ((mixture.means - origin_of(mixture).astype(np.float32)) / mixture.deviations) ** 2
     reaches /= max(temperature, 1)  # a component then takes rows that spread as many times more
     # In many dimensions every component lies a deviation or two from the origin in each column.
-    return bool(
-        reaches.max() <= FLOAT32_REACH and reaches.sum(axis=1).max() <= FLOAT32_REACH + 4 * mixture.dims
-    )
+    return bool(reaches.max() <= reach and reaches.sum(axis=1).max() <= reach + 4 * mixture.dims)
 
 
 def trustworthy(moments: Moments, mixture: Diagonal, rows: Rows) -> bool:

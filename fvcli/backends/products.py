@@ -23,6 +23,7 @@ import numpy as np
 from fvcli.backends.diagonal import (
     EPSILON,
     has_variance_by_column,
+    near_origin,
     origin_of,
     own_entries,
     scale_of,
@@ -89,6 +90,7 @@ class ProductScorer(Scorer):
     ) -> None:
         super().__init__(mixture, temperature)
         self.approximate = float32
+        self._holds_moments = not float32 or near_origin(mixture, temperature)
         self._arrays = arrays
         self._dtype = arrays.library.float32 if float32 else arrays.library.float64
         self._lowest = LOWEST_FLOAT32_SCORE if float32 else LOWEST_FLOAT64_SCORE
@@ -149,6 +151,8 @@ class ProductScorer(Scorer):
 
     @np.errstate(all="ignore")
     def batch_moments(self, rows: Rows) -> Moments:
+        if not self._holds_moments:
+            return self.in_float64.batch_moments(rows)
         count = len(rows.values)
         ((_, sums),) = self._sums(Piece.of([rows]))
         terms = self._arrays.get(sums.terms[0])

@@ -134,9 +134,9 @@ def _fingerprint(chosen: list[ImageFile], annotations: Annotations) -> str:
 
 
 def _extractor(job: Job, network: str | None, layer: int | None, size: int | None) -> Extractor:
-    on_gpu = job.machine.backend.name == "cuda"
+    device = job.machine.backend.device
     if network is None:
-        if layer or on_gpu:
+        if layer or device != "cpu":
             option = "--layer" if layer else "--backend cuda"
             raise UsageError(f"{option} is for a network", "Add --network, or leave it out for dense SIFT.")
         return DenseSift(size)
@@ -144,7 +144,7 @@ def _extractor(job: Job, network: str | None, layer: int | None, size: int | Non
         raise FvError("--network needs PyTorch and transformers", "Install fvcli with its `deep` extra.")
     from fvcli.extractors.network import Network
 
-    return Network(network, layer=layer, size=size, device="cuda" if on_gpu else "cpu")
+    return Network(network, layer=layer, size=size, device=device)
 
 
 def _open(

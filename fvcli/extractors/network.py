@@ -46,7 +46,7 @@ class Network:
         x, y = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
         self._centres = np.column_stack([x.ravel(), y.ravel()])
 
-        self.block_images = max(BATCH_PIXELS[device] // self._side**2, 1)
+        self.block_images = max(BATCH_PIXELS[device.partition(":")[0]] // self._side**2, 1)
         self.held_bytes = sum(tensor.nbytes for tensor in model.parameters())
         # The pixels, alone and as a batch, and the results of this block and of two that wait their turn.
         self._image_bytes = 2 * trial.nbytes + 3 * grid.nbytes

@@ -31,6 +31,7 @@ log = logging.getLogger("fvcli")
 # A vector whose estimated relative error is over this is computed again in float64. It is half the promise.
 MOST_ERROR = 2.5e-4
 BLOCK_VALUES = 1 << 20  # of vectors, in one block's result, unless a single vector is longer
+KEPT_BYTES = 24 << 20
 HEAVY_BYTES = 32 << 20  # a result larger than this is not computed before there is room to write it
 
 
@@ -109,6 +110,9 @@ class Encoder:
     ) -> Iterator[tuple[int, np.ndarray]]:
         """The vectors in order, some at a time, with the number of the block that completed them."""
         needs = self._needs(blocks)
+        # glibc hands freed memory back once it is twice the largest array freed so far. A piece's arrays pass
+        # that, so each piece would fault its pages in again. Freeing one larger array, untouched, stops it.
+        np.empty(KEPT_BYTES, np.uint8)
         # An executor keeps results waiting for their turn. Heavy ones go to it a few at a time instead.
         wave = machine.admit(needs.held, needs.task) if needs.heavy else max(len(blocks), 1)
         with (
