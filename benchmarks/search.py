@@ -67,7 +67,7 @@ def compare(type: str) -> Run:
     cells = [
         f"`{type}`",
         codes[0].nbytes,
-        ours,
+        f"{ours.seconds:.2f} s",  # not its peak, which starts from that of this process and its index
         f"{seconds:.2f} s, `{peer}`",
         f"{ours.seconds / seconds:.2f}",
     ]
@@ -87,7 +87,7 @@ def main(folder: str, count: str = "1000000") -> None:
     print("| Type | Bytes | fvcli, whole process | faiss, search alone | Ratio of the times |")
     print("|---|---|---|---|---|")
     reducing = max(compare(type) for type in ("float32", "float16", "int8", "sign"))
-    print(f"\nOn those vectors, fit-pca took {fitting}, and reduce at most {reducing}.")
+    print(f"\nfit-pca took {fitting.seconds:.1f} s, and reduce at most {reducing.seconds:.1f} s.")
     for name in ("collection.npy", "queries.npy", "pca.h5", "queries.h5", "codes.h5", OUTPUT):
         os.remove(name)
 

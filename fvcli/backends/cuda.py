@@ -108,7 +108,7 @@ class DirectScorer(Scorer):
         # A tile holds every row's offset from every mean.
         self._tile_rows = max(arrays.held_values // mixture.means.size, 16)
 
-    def batch_moments(self, rows: Rows) -> Moments:
+    def piece_moments(self, rows: Rows) -> Moments:
         values = self._arrays.put(rows.values)
         weights = self._arrays.put(np.ones(len(values)) if rows.weights is None else rows.weights)
         tiles = zip(values.split(self._tile_rows), weights.split(self._tile_rows), strict=True)

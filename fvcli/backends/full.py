@@ -93,14 +93,14 @@ class FullScorer(Scorer):
     def piece_score(self, rows: Rows) -> np.ndarray:
         # A score is the small difference between the moments and the model, and the signed root magnifies
         # its errors. That needs float64 where an EM step does not.
-        return self.mixture.score(self._in_float64.batch_moments(rows))
+        return self.mixture.score(self._in_float64.piece_moments(rows))
 
-    def batch_moments(self, rows: Rows) -> Moments:
+    def piece_moments(self, rows: Rows) -> Moments:
         if moments := self._by_products(rows):
             return moments
         if self._dtype is np.float32:
-            return self._in_float64.batch_moments(rows)
-        return super().batch_moments(rows)
+            return self._in_float64.piece_moments(rows)
+        return super().piece_moments(rows)
 
     @np.errstate(all="ignore")
     def rough_scores(self, values: np.ndarray) -> np.ndarray:

@@ -82,7 +82,7 @@ class NativeScorer(Scorer):
         tile = 4 * TILE * (3 * (self.mixture.components + PANEL) + self.mixture.dims + 2 * PANEL)
         return max(tile + self.layout.standard.nbytes, ProductScorer.bytes_for(self.mixture))
 
-    def batch_moments(self, rows: Rows) -> Moments:
+    def piece_moments(self, rows: Rows) -> Moments:
         mixture = self.mixture
         count = len(rows.values)
         mass = np.empty(mixture.components)
@@ -99,7 +99,7 @@ class NativeScorer(Scorer):
             moments = Moments.about(self.layout.anchors, mass, sums[:, 0], sums[:, 1])
             moments = mixture.signed(moments, count, bits * math.log(2) + count * self.layout.reference)
             if not trustworthy(moments, mixture, rows):
-                return self.in_float64.batch_moments(rows)
+                return self.in_float64.piece_moments(rows)
         return moments if rows.weights is None else moments.scaled(rows.total / count)
 
     def scores(self, piece: Piece) -> Scores:

@@ -150,9 +150,9 @@ class ProductScorer(Scorer):
         return self.bytes_for(self.mixture)
 
     @np.errstate(all="ignore")
-    def batch_moments(self, rows: Rows) -> Moments:
+    def piece_moments(self, rows: Rows) -> Moments:
         if not self._holds_moments:
-            return self.in_float64.batch_moments(rows)
+            return self.in_float64.piece_moments(rows)
         count = len(rows.values)
         ((_, sums),) = self._sums(Piece.of([rows]))
         terms = self._arrays.get(sums.terms[0])
@@ -161,7 +161,7 @@ class ProductScorer(Scorer):
         likelihood = float(sums.log_likelihood[0]) + count * self._reference
         moments = self.mixture.signed(moments, count, likelihood)
         if self.approximate and not trustworthy(moments, self.mixture, rows):
-            return self.in_float64.batch_moments(rows)
+            return self.in_float64.piece_moments(rows)
         return moments.scaled(rows.total / count)
 
     @np.errstate(all="ignore")

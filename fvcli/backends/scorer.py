@@ -88,11 +88,11 @@ class Scorer:
         # The posteriors and the float64 moments, each with their temporaries.
         return 8 * (6 * TILE_VALUES + 8 * self.mixture.length)
 
-    def moments(self, batches: Iterable[Rows]) -> Moments:
-        """The moments of all the batches together."""
-        return total(self.batch_moments(rows) for rows in batches)
+    def moments(self, pieces: Iterable[Rows]) -> Moments:
+        """The moments of all the pieces together."""
+        return total(self.piece_moments(rows) for rows in pieces)
 
-    def batch_moments(self, rows: Rows) -> Moments:
+    def piece_moments(self, rows: Rows) -> Moments:
         tiles = self._tiles(len(rows.values))
         return total(self.mixture.moments(rows.take(tile), self.temperature) for tile in tiles)
 
@@ -101,7 +101,7 @@ class Scorer:
 
     def piece_score(self, rows: Rows) -> np.ndarray:
         """(F,): one span's score, for a scorer that keeps the default `scores`."""
-        return self.mixture.score(self.batch_moments(rows))
+        return self.mixture.score(self.piece_moments(rows))
 
     def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
         """Write each span's improved vector to `out` (S, length), and return their relative errors (S,)."""

@@ -46,7 +46,7 @@ def reduce(
 
     if type == "int8" and not reduction.pca:  # a leading axis can take nearly all of a vector's length
         peak = max(
-            float(np.abs(unit_length(block.astype(vectors.dtype))).max()) for block in vectors.blocks()
+            float(np.abs(unit_length(piece.astype(vectors.dtype))).max()) for piece in vectors.pieces()
         )
         reduction = reduction._replace(gain=gain_for(peak))
 

@@ -9,7 +9,7 @@ import numpy as np
 from fvcli.core.mixture import Mixture
 from fvcli.core.moments import Rows
 
-BATCH = 2048
+PIECE_POINTS = 2048
 
 
 def nodes(mixture: Mixture, count: int, half: int | None = None) -> Iterator[Rows]:
@@ -33,6 +33,6 @@ def nodes(mixture: Mixture, count: int, half: int | None = None) -> Iterator[Row
     weights = np.exp(log_weights - log_weights.max())
     weights /= weights.sum()
     for k in range(mixture.components):
-        for start in range(0, len(weights), BATCH):
-            part = slice(start, start + BATCH)
+        for start in range(0, len(weights), PIECE_POINTS):
+            part = slice(start, start + PIECE_POINTS)
             yield Rows(mixture.sample(k, normals[part]), mixture.weights[k] * weights[part])

@@ -75,7 +75,7 @@ class Loader:
     room: int  # bytes, in each process
     token: str = field(default_factory=lambda: os.urandom(8).hex())  # its name in other processes
 
-    def batches(self, block: Block) -> Iterator[Rows]:
+    def pieces(self, block: Block) -> Iterator[Rows]:
         store = current_store.get()
         shelf = store.shelf(self.token)
         if block.number in shelf.blocks:
@@ -83,7 +83,7 @@ class Loader:
             return
         kept = []
         fits = None
-        for piece in block.batches():
+        for piece in block.pieces():
             rows = self.prepare(piece, self.backend.double)
             if fits is None:  # the first piece shows the size of a prepared row
                 piece_bytes = sum(array.nbytes for array in rows if array is not None)

@@ -100,7 +100,7 @@ class Block(NamedTuple):
                 else:
                     yield (piece.read(counts) for piece in span.pieces())
 
-    def batches(self) -> Iterator[Rows]:
+    def pieces(self) -> Iterator[Rows]:
         """Its rows in pieces, with short items joined."""
         waiting: list[Rows] = []
         count = 0

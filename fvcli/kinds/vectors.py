@@ -127,7 +127,7 @@ class Vectors:
             parts = [read(self.matrix, (slice(int(run[0]), int(run[-1]) + 1), columns)) for run in runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def blocks(self) -> Iterator[np.ndarray]:
+    def pieces(self) -> Iterator[np.ndarray]:
         """All the vectors, a few at a time, each checked to be finite."""
         for part in self.parts(max(PIECE_VALUES // self.length, 1)):
             values = part.read()
@@ -139,7 +139,7 @@ class Vectors:
 
     def require_finite(self) -> None:
         """For a result that is not finite: name the vector that is to blame, if one is."""
-        for _ in self.blocks():
+        for _ in self.pieces():
             pass
 
     def require_like(self, file: str, length: int, model: str, options: dict[str, Any] | None) -> None:

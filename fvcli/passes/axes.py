@@ -44,4 +44,4 @@ def fit_preprocess(
 
 
 def _covariance(steps: Preprocess, block: plan.Block) -> Moments:
-    return total(Moments.of_rows(steps.apply(rows, double=True), full=True) for rows in block.batches())
+    return total(Moments.of_rows(steps.apply(rows, double=True), full=True) for rows in block.pieces())

@@ -56,7 +56,7 @@ def _continuous(labels: list[str]) -> bool:
 def marks(vectors: Vectors) -> list[int]:
     """A hash of each item's name and some of its values, by which predict knows a training item."""
     stride = max(vectors.length // MARK_VALUES, 1)
-    samples = (row[::stride].astype("<f8") for block in vectors.blocks() for row in block)
+    samples = (row[::stride].astype("<f8") for piece in vectors.pieces() for row in piece)
     return [
         int.from_bytes(blake2b(name.encode() + sample.tobytes(), digest_size=8).digest(), "little") >> 1
         for name, sample in zip(vectors.names, samples, strict=True)
@@ -67,9 +67,9 @@ def probabilities(classifier: Classifier, vectors: Vectors) -> np.ndarray:
     """(items, classes)."""
     parts = []
     with progress("predict", len(vectors.names), "vectors") as advance:
-        for block in vectors.blocks():
-            parts.append(classifier.probabilities(block))
-            advance(len(block))
+        for piece in vectors.pieces():
+            parts.append(classifier.probabilities(piece))
+            advance(len(piece))
     return np.concatenate(parts)
 
 
@@ -86,7 +86,7 @@ class Standardised(Vectors):
 
     @classmethod
     def of(cls, vectors: Vectors) -> Standardised:
-        moments = total(Moments.of_rows(Rows(block), full=False) for block in vectors.blocks())
+        moments = total(Moments.of_rows(Rows(piece), full=False) for piece in vectors.pieces())
         spread = float(np.sqrt(moments.scatter.sum() / moments.rows))
         if not spread:
             raise FvError("all the vectors are the same, so they cannot tell classes apart")
@@ -100,11 +100,11 @@ class Standardised(Vectors):
         values /= self.spread
         return values
 
-    def placed_blocks(self) -> Iterator[tuple[slice, np.ndarray]]:
+    def placed_pieces(self) -> Iterator[tuple[slice, np.ndarray]]:
         start = 0
-        for block in self.blocks():
-            yield slice(start, start + len(block)), block
-            start += len(block)
+        for piece in self.pieces():
+            yield slice(start, start + len(piece)), piece
+            start += len(piece)
 
 
 def train(vectors: Vectors, targets: Targets, options: ClassifierOptions, machine: Machine) -> Classifier:
@@ -162,7 +162,7 @@ def _memory(vectors: Vectors, classes: int, dual: bool) -> tuple[int, int]:
     count = len(vectors.rows)
     data = count * count * vectors.dtype.itemsize if dual else 8 * count * vectors.length
     point = 16 * min(count, vectors.length) * classes
-    result = 16 * vectors.length * classes  # and one block's part of it
+    result = 16 * vectors.length * classes  # and one piece's part of it
     probabilities = 4 * count * classes
     # Each fold keeps its last two solutions. A solver works with about ten points, and a few tiles.
     return data + (2 * FOLDS + 2) * point + result, 10 * point + 2 * probabilities + 48 * TILE_VALUES
@@ -170,8 +170,8 @@ def _memory(vectors: Vectors, classes: int, dual: bool) -> tuple[int, int]:
 
 def _primal(vectors: Standardised) -> Space:
     values = np.empty((len(vectors.rows), vectors.length))
-    for items, block in vectors.placed_blocks():
-        values[items] = block
+    for items, piece in vectors.placed_pieces():
+        values[items] = piece
     return Primal(values)
 
 
@@ -186,6 +186,6 @@ def _dual(vectors: Standardised, machine: Machine, held: int) -> Space:
 def _combine(vectors: Standardised, duals: np.ndarray) -> np.ndarray:
     """(classes, F): the solution, which is the sum of the vectors weighted by `duals` (items, classes)."""
     coefficients = np.zeros((duals.shape[1], vectors.length))
-    for items, block in vectors.placed_blocks():
-        coefficients += duals[items].T @ block
+    for items, piece in vectors.placed_pieces():
+        coefficients += duals[items].T @ piece
     return coefficients

@@ -275,8 +275,8 @@ def _save(checkpoint: Checkpoint, ascent: Ascent, steps: Preprocess) -> None:
 
 
 def _survey(loader: Loader, block: plan.Block) -> Survey:
-    return total(map(Survey.of, loader.batches(block)))
+    return total(map(Survey.of, loader.pieces(block)))
 
 
 def _moments(loader: Loader, scorer: Scorer, block: plan.Block) -> Moments:
-    return scorer.moments(loader.batches(block))
+    return scorer.moments(loader.pieces(block))

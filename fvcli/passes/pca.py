@@ -54,7 +54,7 @@ class Centred:
                 advance(len(block))
                 return Moments.of_rows(Rows(block), full=False)
 
-            moments = total(map(moments_of, vectors.blocks()))
+            moments = total(map(moments_of, vectors.pieces()))
         scatter = float(moments.scatter.sum())
         if not scatter:
             raise FvError(f"{vectors.file}: all its vectors are the same, so they have no axes")

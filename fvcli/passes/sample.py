@@ -68,7 +68,7 @@ class Sampler:
 
         def fill(number: int) -> None:
             free = places[number]
-            for piece in map(self.prepare, blocks[number].batches()):
+            for piece in map(self.prepare, blocks[number].pieces()):
                 own, free = np.split(free, [len(piece.values)])
                 with np.errstate(over="ignore"):  # in rows of weight 0, which the survey does not see
                     values[own] = piece.values
@@ -137,4 +137,4 @@ class Fence:
 
 
 def _far_rows(fence: Fence, prepare: Prepare, block: plan.Block) -> Rows:
-    return fence.farthest(map(prepare, block.batches()))
+    return fence.farthest(map(prepare, block.pieces()))

@@ -36,7 +36,7 @@ def _empirical(recipe: Recipe, reference: Catalog) -> Recipe:
     model = recipe.model
     reference.require_for(model)
     blocks = plan.pooled_blocks(plan.whole(reference.items), model.input_dims)
-    pieces = (model.prepare(rows, double=True) for block in blocks for rows in block.batches())
+    pieces = (model.prepare(rows, double=True) for block in blocks for rows in block.pieces())
     with progress("information", reference.rows) as advance:
         whitener = information.inverse_root(information.second_moment(recipe, _counted(pieces, advance)))
     return replace(recipe, whitener=whitener, reference=reference.fingerprint(named=False))
