@@ -10,7 +10,6 @@ import signal
 import sys
 import traceback
 from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
 import click
@@ -18,13 +17,13 @@ import click
 from fvcli import __version__
 from fvcli.cli.signals import die, ending_on_signals
 from fvcli.errors import FvError, UsageError
+from fvcli.output.readable import harmless
 
 log = logging.getLogger("fvcli")
-NAMES = [
+COMMANDS = [
     "extract", "evaluate", "fit-gmm", "encode", "kernel", "fit-classifier", "predict", "assign",
     "fit-pca", "reduce", "merge", "mle", "sample", "divergence", "info", "plot",
 ]  # fmt: skip
-COMMANDS = [name for name in NAMES if find_spec(f"fvcli.cli.{name.replace('-', '_')}")]
 
 
 class Commands(click.Group):
@@ -58,8 +57,7 @@ def fvcli() -> None:
 class _Prefixed(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        # Names come from files, and must not steer the terminal.
-        text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in record.getMessage())
+        text = "\n".join(map(harmless, record.getMessage().split("\n")))
         return f"fvcli: {level}{text}"
 
 
