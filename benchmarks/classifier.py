@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from timing import row, table, timed
 from workloads import PHOTOGRAPHS
 
-from fvcli.extractors.sift import describe_level
+from fvcli.extract.sift import describe_level
 
 ITEM_ROWS, BANDS = 100, 16
 

@@ -12,10 +12,10 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image
 
-from fvcli.containers.files import Files
-from fvcli.extractors import sift
-from fvcli.extractors.finding import find_images
-from fvcli.extractors.images import decode
+from fvcli.extract import sift
+from fvcli.extract.finding import find_images
+from fvcli.extract.images import decode
+from fvcli.io.read.files import Files
 
 MOST_IMAGES = 100
 REPEATS = 3

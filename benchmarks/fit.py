@@ -17,12 +17,12 @@ from timing import Run, median, script, timed
 
 from fvcli.backends import choose_backend
 from fvcli.backends.scorer import Piece, Scorer
-from fvcli.containers.files import Files
-from fvcli.core.gaussian import GAUSSIANS
-from fvcli.core.mixture import Mixture
-from fvcli.core.moments import Rows
-from fvcli.estimators import GaussianMixture
-from fvcli.kinds.model import load_model
+from fvcli.batch import Rows
+from fvcli.io.read.files import Files
+from fvcli.mixture.base import Mixture
+from fvcli.mixture.file import load_model
+from fvcli.mixture.gaussian import GAUSSIANS
+from fvcli.sklearn import GaussianMixture
 
 PEERS = {"sklearn": "scikit-learn", "vlfeat": "VLFeat"}
 FULL_SHAPES = [(50_000, 4, 32), (200_000, 8, 32), (50_000, 32, 64)]  # rows, D, K

@@ -16,12 +16,12 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 from skimage import color, data, util
 
-from fvcli.containers.files import Files
-from fvcli.core.options import PRESETS
-from fvcli.core.vectors import Recipe
-from fvcli.extractors.finding import find_images
-from fvcli.extractors.sift import describe_level
-from fvcli.kinds.model import load_model
+from fvcli.encode.options import PRESETS
+from fvcli.encode.recipe import Recipe
+from fvcli.extract.finding import find_images
+from fvcli.extract.sift import describe_level
+from fvcli.io.read.files import Files
+from fvcli.mixture.file import load_model
 
 PHOTOGRAPHS = [
     "astronaut", "brick", "camera", "chelsea", "coffee", "coins", "grass", "gravel",

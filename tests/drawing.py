@@ -1,9 +1,9 @@
 """A picture as a figure, whose parts a test can look at."""
 
-from fvcli.commands.plot import Request, draw
 from fvcli.engine.job import Job
-from fvcli.inputs.opening import InputOptions
-from fvcli.output.publish import Output
+from fvcli.io.read.opening import InputOptions
+from fvcli.io.write.publish import Output
+from fvcli.plots.draw import Request, draw
 from fvcli.plots.style import styled
 
 

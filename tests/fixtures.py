@@ -7,8 +7,8 @@ import h5py
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from fvcli.containers.files import Files
-from fvcli.inputs.opening import InputOptions, open_catalog
+from fvcli.io.read.files import Files
+from fvcli.io.read.opening import InputOptions, open_catalog
 
 FOREIGN = Path(__file__).parent / "foreign"
 CLASSES = {"float64": "double", "float32": "single", "bool": "logical"}

@@ -14,16 +14,16 @@ import numpy as np
 import pytest
 
 from fvcli.backends import choose_backend
-from fvcli.containers.files import Files
-from fvcli.core.fit_options import FitOptions
-from fvcli.core.model import Model
-from fvcli.core.options import vector_options
+from fvcli.encode.encoder import Encoder
+from fvcli.encode.options import vector_options
 from fvcli.engine.executor import Machine
-from fvcli.inputs.catalog import Catalog
-from fvcli.inputs.items import Item
-from fvcli.inputs.opening import InputOptions, open_catalog
-from fvcli.passes.fit import Fit
-from fvcli.passes.vectorize import Encoder
+from fvcli.fit.options import FitOptions
+from fvcli.fit.run import Fit
+from fvcli.io.read.catalog import Catalog
+from fvcli.io.read.files import Files
+from fvcli.io.read.items import Item
+from fvcli.io.read.opening import InputOptions, open_catalog
+from fvcli.mixture.model import Model
 
 ROOT = Path(__file__).parents[1]
 SAMPLE = ROOT / "sample_data" / "descriptors.h5"

@@ -15,12 +15,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support import read, save_hdf5, save_packed
 
 from fvcli.cli.info import info
-from fvcli.commands.info import about
-from fvcli.containers.files import Files
-from fvcli.core.gaussian import Diagonal
-from fvcli.core.model import Model
 from fvcli.errors import FvError
-from fvcli.inputs.opening import InputOptions
+from fvcli.info import about
+from fvcli.io.read.files import Files
+from fvcli.io.read.opening import InputOptions
+from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.model import Model
 
 TALL = np.arange(275 * 12.0).reshape(275, 12)
 

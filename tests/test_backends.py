@@ -8,14 +8,14 @@ from sklearn.mixture import GaussianMixture
 from support import SAMPLE, distance, encode, fit, load, run
 
 from fvcli.backends.scorer import Piece
-from fvcli.core.gaussian import Diagonal, Full, Spherical
-from fvcli.core.model import Model
-from fvcli.core.moments import Rows
-from fvcli.core.options import vector_options
-from fvcli.core.poisson import Poisson
-from fvcli.core.softening import Softening
-from fvcli.core.vectors import Recipe
+from fvcli.batch import Rows
+from fvcli.encode.options import vector_options
+from fvcli.encode.recipe import Recipe
 from fvcli.errors import FvError
+from fvcli.mixture.gaussian import Diagonal, Full, Spherical
+from fvcli.mixture.model import Model
+from fvcli.mixture.poisson import Poisson
+from fvcli.mixture.softening import Softening
 
 
 def family(name):

@@ -153,7 +153,7 @@ def test_a_worker_that_pauses_in_mid_fit_loses_its_tasks(tmp_path):
 
 def test_kernel_multiplies_on_the_cluster_if_that_sees_the_outputs_folder(tmp_path, model):
     spy = "import os\nos.access = lambda p, *_, real=os.access: 'private' not in str(p) and real(p, 4)\n"
-    spy += "from fvcli.passes.products import Multiply as M\n"
+    spy += "from fvcli.search.products import Multiply as M\n"
     spy += "M.__call__ = lambda *a, real=M.__call__: open('multiplied', 'w').close() or real(*a)"
     os.mkdir("private")
     with Loopback(tmp_path) as cluster:

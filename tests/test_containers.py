@@ -16,12 +16,13 @@ from fixtures import FOREIGN, A, B, Bomb, catalog, check, save_matlab73
 from numpy.testing import assert_allclose, assert_array_equal
 from support import fails, read, save_hdf5
 
-from fvcli.containers import bands, hdf5, npy
-from fvcli.containers.files import Files
-from fvcli.containers.formats import open_container
-from fvcli.containers.source import MachineError
 from fvcli.errors import FvError
-from fvcli.kinds.parameters import read_mixture
+from fvcli.io.containers import open_container
+from fvcli.io.formats import hdf5, npy
+from fvcli.io.read import bands
+from fvcli.io.read.files import Files
+from fvcli.io.source import MachineError
+from fvcli.mixture.file import read_mixture
 
 
 def test_safetensors():

@@ -11,8 +11,8 @@ from in_process import call, refused
 from numpy.testing import assert_allclose
 from support import SAMPLE, load, save_mixture, save_packed
 
-from fvcli.core.codes import Reduction
-from fvcli.core.gaussian import Diagonal
+from fvcli.encode.codes import Reduction
+from fvcli.mixture.gaussian import Diagonal
 
 
 def by_item(found):

@@ -10,10 +10,10 @@ import scipy.io
 from fixtures import FOREIGN, save_vecs
 from support import read
 
-from fvcli.containers.files import Files
-from fvcli.containers.formats import close_all
 from fvcli.errors import FvError
-from fvcli.kinds.model import load_model
+from fvcli.io.containers import close_all
+from fvcli.io.read.files import Files
+from fvcli.mixture.file import load_model
 
 ROWS = np.random.default_rng(0).integers(1, 99, (6, 3)).astype("f4")
 CELLS = np.array([ROWS.T, ROWS[:2].T, "text"], object)

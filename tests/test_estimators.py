@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from support import SAMPLE, load, run
 
 from fvcli import FisherVectorEncoder, GaussianMixture
-from fvcli.estimators.conventions import machine_for
+from fvcli.sklearn.conventions import machine_for
 
 IRIS = load_iris().data
 

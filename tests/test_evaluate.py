@@ -7,8 +7,8 @@ from in_process import call, refused
 from sklearn.metrics import average_precision_score
 from support import SAMPLE, load, run, save_packed, shell
 
-from fvcli.core.splits import Targets
-from fvcli.passes import compare
+from fvcli.learn import compare
+from fvcli.learn.splits import Targets
 
 
 def results(*arguments):

@@ -14,17 +14,17 @@ from PIL import Image, ImageOps
 from skimage import data
 from support import ROOT, load, needs, read, run
 
-from fvcli.commands.extract import extract
-from fvcli.containers.files import Files
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
-from fvcli.extractors import sift
-from fvcli.extractors.images import decode
-from fvcli.inputs.opening import InputOptions
-from fvcli.kinds import descriptors
-from fvcli.kinds.shards import Shard, complete_set
-from fvcli.output.publish import Output
+from fvcli.extract import file as descriptors
+from fvcli.extract import sift
+from fvcli.extract.images import decode
+from fvcli.extract.run import extract
+from fvcli.io.read.files import Files
+from fvcli.io.read.opening import InputOptions
+from fvcli.io.shards import Shard, complete_set
+from fvcli.io.write.publish import Output
 
 IMAGES = ROOT / "sample_data" / "images"
 GREY = data.camera()[100:170, 200:290]  # 90 wide and 70 high

@@ -7,10 +7,10 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 from support import SAMPLE, fit, load, save_packed
 
-from fvcli.core.gaussian import GAUSSIANS, Diagonal
-from fvcli.core.moments import Moments, total
-from fvcli.core.seeding import sample_indices
+from fvcli.engine.plan import sample_indices
 from fvcli.errors import FvError
+from fvcli.mixture.gaussian import GAUSSIANS, Diagonal
+from fvcli.mixture.moments import Moments, total
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 IRIS = load_iris().data

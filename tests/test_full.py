@@ -7,8 +7,8 @@ from support import distance
 
 from fvcli.backends.full import FullScorer, full_scorer
 from fvcli.backends.scorer import Scorer
-from fvcli.core.gaussian import Full
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
+from fvcli.mixture.gaussian import Full
 
 pytestmark = pytest.mark.filterwarnings("error")
 

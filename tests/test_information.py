@@ -8,8 +8,8 @@ from scipy import linalg, stats
 from support import SAMPLE, encode, fails, load, report, run, save_mixture
 
 from fvcli.backends import Backend
-from fvcli.core.gaussian import Diagonal, Full, Spherical
-from fvcli.core.poisson import Poisson
+from fvcli.mixture.gaussian import Diagonal, Full, Spherical
+from fvcli.mixture.poisson import Poisson
 
 DOUBLE = Backend(double=True)
 WEIGHTS, MEANS = np.array([0.35, 0.65]), np.array([[0.0, 1], [1.2, 0.3]])

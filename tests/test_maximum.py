@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import adjusted_rand_score
 from support import fit
 
-from fvcli.core.ascent import Ascent, gain_to_come
-from fvcli.core.covariance import singularity
-from fvcli.core.em import Maximiser, Step
-from fvcli.core.floor import Survey
-from fvcli.core.gaussian import GAUSSIANS, Diagonal
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
+from fvcli.fit.em import Ascent, gain_to_come
+from fvcli.fit.floor import Survey
+from fvcli.fit.m_step import Maximiser, Step
+from fvcli.mixture.covariance import singularity
+from fvcli.mixture.gaussian import GAUSSIANS, Diagonal
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 CORNERS = [(0, 0, 0), (5, 0, 0), (0, 5, 0), (0, 0, 5)]

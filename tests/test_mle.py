@@ -12,10 +12,10 @@ from scipy import stats
 from sklearn.datasets import load_iris
 from support import command, load, save_packed
 
-from fvcli.core import estimates
-from fvcli.core.gaussian import Diagonal, Full
-from fvcli.core.model import Model
-from fvcli.output.parameters import model_table
+from fvcli.mixture.gaussian import Diagonal, Full
+from fvcli.mixture.model import Model
+from fvcli.mixture.tables import model_table
+from fvcli.mle import estimates
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 GROUPS = np.split(IRIS, 3)

@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose
 
 from fvcli.backends.layout import DenseLayout, SparseLayout, layout_for
 from fvcli.backends.scorer import Improvement, Piece
-from fvcli.core.gaussian import Diagonal
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
+from fvcli.mixture.gaussian import Diagonal
 
 kernel = pytest.importorskip("fvcli.backends._kernel")
 from fvcli.backends.native import NativeScorer  # noqa: E402

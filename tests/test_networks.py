@@ -13,13 +13,13 @@ from PIL import Image
 from skimage import data
 from support import ROOT, fails, load, run
 
-from fvcli.commands.extract import extract
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
-from fvcli.inputs.opening import InputOptions
-from fvcli.kinds.shards import Shard
-from fvcli.output.publish import Output
+from fvcli.extract.run import extract
+from fvcli.io.read.opening import InputOptions
+from fvcli.io.shards import Shard
+from fvcli.io.write.publish import Output
 
 pytestmark = pytest.mark.deep
 IMAGES = ROOT / "sample_data" / "images"

@@ -13,7 +13,7 @@ from in_process import call, refused
 from numpy.testing import assert_allclose, assert_array_equal
 from support import SAMPLE, load, needs, save_hdf5, save_packed, shell
 
-from fvcli.passes import products
+from fvcli.search import products
 
 TRAIN, TEST = "--select 'train/*'", "--select 'test/*'"
 AWKWARD = ["=SUM(A1)", "a,b", 'say "x"', "two\nlines", "back\rhere", "@cmd", "-1", "tab\there"]

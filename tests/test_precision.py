@@ -5,8 +5,8 @@ import oracle
 import pytest
 from support import distance, encode
 
-from fvcli.core.gaussian import Diagonal
-from fvcli.passes.item_vectors import Method
+from fvcli.encode.method import Method
+from fvcli.mixture.gaussian import Diagonal
 
 PROMISE = 5e-4
 MOST_WORK = 1_000_000  # rows x components x columns, which the oracle holds at once

@@ -16,23 +16,12 @@ from scipy.io import wavfile
 from support import ROOT, SAMPLE, load, shell
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LAYERS = [
-    "errors",
-    "progress",
-    "core",
-    "output",
-    "containers",
-    "inputs",
-    "kinds",
-    "backends",
-    "extractors",
-    "plots",
-    "engine",
-    "passes",
-    "commands",
-    "estimators",
-    "cli",
-]
+# From the bottom up. A backend computes what a recipe asks for, so those two modules lie under the backends.
+ORDER = """
+    errors progress options digest batch io mixture encode.options encode.recipe backends engine extract
+    fit mle encode search pipeline learn assign plots info merge sklearn torch cli
+"""
+LAYERS = ORDER.split()
 
 
 def examples(page, language):
@@ -79,13 +68,19 @@ def test_no_imports_run_in_a_circle():
     assert set(modules) <= set(graphlib.TopologicalSorter(imports).static_order())
 
 
+def layer(module):
+    return max(place for place, name in enumerate(LAYERS) if f"{module}.".startswith(f"fvcli.{name}."))
+
+
 def test_imports_point_down():
     for path in (ROOT / "fvcli").rglob("*.py"):
-        own = path.relative_to(ROOT / "fvcli").with_suffix("").parts[0]
+        own = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        if own.startswith("fvcli.__"):
+            continue
         for node in ast.walk(ast.parse(path.read_text())):
-            if own in LAYERS and isinstance(node, ast.ImportFrom) and node.module.startswith("fvcli."):
-                other = node.module.split(".")[1]
-                assert LAYERS.index(other) <= LAYERS.index(own), f"{path} imports {node.module}"
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("fvcli."):
+                for alias in node.names:
+                    assert layer(f"{node.module}.{alias.name}") <= layer(own), f"{own} imports {node.module}"
 
 
 @pytest.mark.parametrize(

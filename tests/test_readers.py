@@ -13,12 +13,12 @@ from fixtures import SQUARE, A, B, check, save_matlab73, save_vecs
 from numpy.testing import assert_array_equal
 from support import encode, load, read, report, run, save_hdf5, save_packed, shell
 
-from fvcli.containers.files import Files
-from fvcli.containers.formats import open_container
 from fvcli.engine import plan
 from fvcli.errors import FvError
-from fvcli.inputs.opening import InputOptions, open_catalog
-from fvcli.kinds.model import load_model
+from fvcli.io.containers import open_container
+from fvcli.io.read.files import Files
+from fvcli.io.read.opening import InputOptions, open_catalog
+from fvcli.mixture.file import load_model
 
 RANDOM = np.random.default_rng(0)
 

@@ -10,7 +10,7 @@ from in_process import call, refused
 from PIL import Image
 from support import SAMPLE, load, save_hdf5, save_mixture
 
-from fvcli.kinds import KINDS
+from fvcli.io.kinds import KINDS
 
 
 @pytest.fixture(autouse=True)

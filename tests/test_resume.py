@@ -16,9 +16,9 @@ from in_process import call, refused
 from support import command, save_hdf5, save_mixture, save_packed
 
 from fvcli.errors import FvError
-from fvcli.output import checkpoint
-from fvcli.output.checkpoint import Checkpoint
-from fvcli.output.publish import Output
+from fvcli.io.write import checkpoint
+from fvcli.io.write.checkpoint import Checkpoint
+from fvcli.io.write.publish import Output
 
 JOBS = {
     "fit-gmm": "fit-gmm x.h5 --init m.npz --tol 0 --max-iter 12 --threads 1",
@@ -200,7 +200,7 @@ def run_in_child(job):
 def start(job):
     """A real process, forked from one that has the imports done."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "fvcli.commands.encode", "fvcli.commands.fit_gmm"])
+    context.set_forkserver_preload(["pytest", "fvcli.encode.run", "fvcli.fit.command"])
     for name in ("started", "messages", "error", "out.h5"):
         Path(name).unlink(missing_ok=True)
     process = context.Process(target=run_in_child, args=[job])

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 from support import SAMPLE, load, save_hdf5
 
-from fvcli.containers.files import Files
-from fvcli.core.highest import Highest, candidates
-from fvcli.kinds.vectors import open_vectors
-from fvcli.passes import pca, products
+from fvcli.encode.vectors import open_vectors
+from fvcli.io.read.files import Files
+from fvcli.search import pca, products
+from fvcli.search.top import Highest, candidates
 
 TYPES = ["float32", "float16", "int8", "sign"]
 

@@ -12,10 +12,10 @@ from scipy.special import softmax
 from support import SAMPLE, catalog_of, distance, encode, load, save_packed
 
 from fvcli import FisherVectorEncoder
-from fvcli.core.fit_options import FitOptions
-from fvcli.core.softening import Softening
 from fvcli.engine.executor import Machine
-from fvcli.passes.fit import Fit
+from fvcli.fit.options import FitOptions
+from fvcli.fit.run import Fit
+from fvcli.mixture.softening import Softening
 
 LABELS = np.arange(48) % 6
 

@@ -9,9 +9,9 @@ from fixtures import catalog
 from numpy.testing import assert_array_equal
 from support import read, save_hdf5
 
-from fvcli.containers import text as text_files
-from fvcli.containers.table_body import Body
 from fvcli.errors import FvError
+from fvcli.io import text as text_files
+from fvcli.io.formats.table_body import Body
 
 TABLES = {
     "plain": "1.5,2\n3,-4\n5,6e1\n",

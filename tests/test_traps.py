@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from support import distance, encode, fails, fit, report, run
 
-from fvcli.core.gaussian import Diagonal
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
 from fvcli.errors import FvError
+from fvcli.mixture.gaussian import Diagonal
 
 ONE = Diagonal(np.ones(1), np.array([[16.0]]), np.array([[256.0]]))
 

@@ -8,7 +8,7 @@ from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 from support import distance, encode, fails, fit, load, needs, run, save_hdf5
 
-from fvcli.core.gaussian import Diagonal
+from fvcli.mixture.gaussian import Diagonal
 
 
 def test_the_skimage_preset(mixture, sift):

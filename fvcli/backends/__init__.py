@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib.util import find_spec
 
 from fvcli.backends.base import Backend
-from fvcli.core.options import BACKENDS, PRECISIONS, require_choice
 from fvcli.errors import FvError
+from fvcli.options import BACKENDS, PRECISIONS, require_choice
 
 __all__ = ["Backend", "choose_backend"]
 

@@ -10,9 +10,9 @@ from fvcli.backends.diagonal import CHECKED_REACH, in_float32_range, near_origin
 from fvcli.backends.full import full_scorer
 from fvcli.backends.products import DOUBLE_PRECISION_REACH, NUMPY, Arrays, ProductScorer
 from fvcli.backends.scorer import Scorer
-from fvcli.core.gaussian import Diagonal, Full
-from fvcli.core.mixture import Mixture
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
+from fvcli.mixture.base import Mixture
+from fvcli.mixture.gaussian import Diagonal, Full
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,12 @@ import torch
 from fvcli.backends.base import Backend
 from fvcli.backends.products import Array, Arrays
 from fvcli.backends.scorer import Assignment, Scorer
-from fvcli.core.gaussian import Diagonal, Full
-from fvcli.core.mixture import Mixture
-from fvcli.core.moments import Moments, Rows, total
-from fvcli.core.poisson import Poisson
+from fvcli.batch import Rows
 from fvcli.errors import FvError
+from fvcli.mixture.base import Mixture
+from fvcli.mixture.gaussian import Diagonal, Full
+from fvcli.mixture.moments import Moments, total
+from fvcli.mixture.poisson import Poisson
 
 # From rows (N, D) to each one's log-density under each component (N, K), in float64.
 LogDensities = Callable[[torch.Tensor], torch.Tensor]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from fvcli.backends.scorer import Piece
-from fvcli.core.gaussian import Diagonal
-from fvcli.core.moments import Moments, Rows
+from fvcli.batch import Rows
+from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.moments import Moments
 
 EPSILON = 2.0**-24  # the most that rounding to float32 changes a number, relatively
 # A sum about one origin for all components cancels. It loses as many digits as a component's *reach* has: its

@@ -18,8 +18,9 @@ from functools import cached_property
 import numpy as np
 
 from fvcli.backends.scorer import Scorer
-from fvcli.core.gaussian import Full
-from fvcli.core.moments import Moments, Rows
+from fvcli.batch import Rows
+from fvcli.mixture.gaussian import Full
+from fvcli.mixture.moments import Moments
 
 # The reaches up to which float32, float64, and float64 under --precision double, are used.
 FLOAT32_REACH = 1e4  # for each column: the D^2 entries' roundings are independent, and mostly cancel

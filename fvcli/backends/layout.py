@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from fvcli.backends.diagonal import EPSILON, centre_of, near_origin, origin_of, scale_of
-from fvcli.core.gaussian import Diagonal
+from fvcli.mixture.gaussian import Diagonal
 
 PANEL = 16  # as in kernel.h
 STEP = 4  # as in kernel.h

@@ -20,9 +20,10 @@ from fvcli.backends.diagonal import (
 from fvcli.backends.layout import PANEL, SPARSE_FAR, layout_for
 from fvcli.backends.products import ProductScorer
 from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
-from fvcli.core.gaussian import Diagonal
-from fvcli.core.moments import Moments, Rows
+from fvcli.batch import Rows
 from fvcli.errors import UsageError
+from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.moments import Moments
 
 TILE = 256  # as in kernel.h
 # The relative error that the kernel's cuts aim at, in an improved vector. An EM step takes no square root,

@@ -30,9 +30,10 @@ from fvcli.backends.diagonal import (
     trustworthy,
 )
 from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
-from fvcli.core.gaussian import Diagonal
-from fvcli.core.moments import Moments, Rows
-from fvcli.core.options import PARTS
+from fvcli.batch import Rows
+from fvcli.encode.options import PARTS
+from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.moments import Moments
 
 Array = Any  # NumPy's or PyTorch's
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from fvcli.backends.full import FullScorer, full_scorer
-from fvcli.core.gaussian import Diagonal, Gaussians
+from fvcli.mixture.gaussian import Diagonal, Gaussians
 
 FLOAT32_REACH = 1e5  # squared deviations from the centre, at which float32 is off by about 0.01 nat
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.core.mixture import Mixture
-from fvcli.core.moments import Moments, Rows, total
+from fvcli.batch import Rows
+from fvcli.mixture.base import Mixture
+from fvcli.mixture.moments import Moments, total
 
 TILE_VALUES = 1 << 19  # posteriors held at once
 

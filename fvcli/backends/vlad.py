@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from fvcli.backends.scorer import TILE_VALUES, Scorer
-from fvcli.core.mixture import Mixture
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
+from fvcli.mixture.base import Mixture
 
 
 class VladScorer(Scorer):

@@ -35,7 +35,7 @@ def assign(
     Example:
       fvcli assign slides/ -m slides.gmm.h5 --classifier slides.classifier.h5 -o rows.h5
     """
-    from fvcli.commands.assign import Question, assign
+    from fvcli.assign.run import Question, assign
 
     require_whole_run(reading, writing)
     question = None

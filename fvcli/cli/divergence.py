@@ -30,7 +30,7 @@ def divergence(first: str, second: str, samples: int, seed: int, writing: Given)
     Example:
       fvcli divergence descriptors.gmm.h5 adapted.h5
     """
-    from fvcli.commands.divergence import divergence
+    from fvcli.fit.comparing import divergence
 
     with job_for("report", writing, {}) as job:
         divergence(job, first, second, samples, seed)

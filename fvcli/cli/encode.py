@@ -23,7 +23,7 @@ def encode(
     Example:
       fvcli encode descriptors.h5 -m descriptors.gmm.h5 --preset vlfeat -o vectors.npy
     """
-    from fvcli.commands.encode import encode
+    from fvcli.encode.run import encode
 
     with job_for("vectors", writing, running, inputs) as job:
         encode(job, inputs, model, recipe_options(vector), input_options(reading), vector["reference"])

@@ -5,8 +5,8 @@ from fvcli.cli.options.candidates import candidates
 from fvcli.cli.options.input import INPUT, NAMING, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
-from fvcli.core.options import SplitOptions
 from fvcli.errors import UsageError
+from fvcli.learn.options import SplitOptions
 
 TRY = option(
     "--try tries",
@@ -53,7 +53,7 @@ def evaluate(
     Example:
       fvcli evaluate images.descriptors.h5 --folder-labels --try '--root --pca 64'
     """
-    from fvcli.commands.evaluate import evaluate_descriptors, evaluate_retrieval, is_retrieval
+    from fvcli.learn.evaluate import evaluate_descriptors, evaluate_retrieval, is_retrieval
 
     if writing["json"]:
         writing["format"] = "json"

@@ -46,7 +46,7 @@ def extract(
     Example:
       fvcli extract photos --network facebook/dinov2-small --layer 9 -o photos.h5
     """
-    from fvcli.commands.extract import extract
+    from fvcli.extract.run import extract
 
     with job_for("descriptors", writing, running, images) as job:
         extract(job, images, input_options(reading), **describing)

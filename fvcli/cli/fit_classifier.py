@@ -4,7 +4,7 @@ from fvcli.cli.command import POSITIVE, Given, Group, argument, command, flag, o
 from fvcli.cli.options.input import INPUT, NAMING, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
-from fvcli.core.options import ClassifierOptions
+from fvcli.learn.options import ClassifierOptions
 
 CLASSIFIER = Group(
     "Classifier",
@@ -30,7 +30,7 @@ def fit_classifier(vectors: str, classifying: Given, reading: Given, writing: Gi
     Example:
       fvcli fit-classifier descriptors.fv.h5 --select 'train/*'
     """
-    from fvcli.commands.fit_classifier import fit_classifier
+    from fvcli.learn.train import fit_classifier
 
     with job_for("classifier", writing, running, (vectors,)) as job:
         fit_classifier(job, vectors, ClassifierOptions(**classifying), input_options(reading))

@@ -18,7 +18,7 @@ from fvcli.cli.command import (
 from fvcli.cli.options.input import INPUT, LABELLING, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import RESUME, SHARD, job_for, output_group
-from fvcli.core.fit_options import COVARIANCES, FitOptions
+from fvcli.fit.options import COVARIANCES, FitOptions
 
 
 def sizes(text: str) -> range:
@@ -77,7 +77,7 @@ def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Gi
     Example:
       fvcli fit-gmm descriptors.h5 -k 256 --root --pca 80 --sample 256000
     """
-    from fvcli.commands.fit_gmm import fit_gmm
+    from fvcli.fit.command import fit_gmm
 
     require_whole_run(reading, writing)
     init = fitting.pop("init", None)

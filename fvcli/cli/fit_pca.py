@@ -31,7 +31,7 @@ def fit_pca(
     Example:
       fvcli fit-pca descriptors.fv.h5 -d 64 --select 'train/*'
     """
-    from fvcli.commands.fit_pca import fit_pca
+    from fvcli.search.pca_file import fit_pca
 
     with job_for("pca", writing, running, (vectors,)) as job:
         fit_pca(job, vectors, dims, input_options(reading), whiten=whiten, rotate=rotate)

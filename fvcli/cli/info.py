@@ -25,8 +25,8 @@ def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) 
     Example:
       fvcli info descriptors.h5 descriptors.gmm.h5
     """
-    from fvcli.commands.info import about, about_machine, parameter_table
-    from fvcli.containers.files import Files
+    from fvcli.info import about, about_machine, parameter_table
+    from fvcli.io.read.files import Files
 
     opened = Files()
     reports = [about(opened, file, input_options(reading)) for file in files]

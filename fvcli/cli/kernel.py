@@ -46,7 +46,7 @@ def kernel(
     Example:
       fvcli kernel descriptors.fv.h5 --select 'test/*' --select-columns 'train/*' -o test.libsvm
     """
-    from fvcli.commands.kernel import kernel
+    from fvcli.search.kernel import kernel
 
     if not model:
         require_unused("needs descriptors and -m MODEL", vector | reading, *NAMING)

@@ -17,7 +17,7 @@ import click
 from fvcli import __version__
 from fvcli.cli.signals import die, ending_on_signals
 from fvcli.errors import FvError, UsageError
-from fvcli.output.readable import harmless
+from fvcli.io.write.readable import harmless
 
 log = logging.getLogger("fvcli")
 COMMANDS = [

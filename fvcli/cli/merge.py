@@ -21,8 +21,8 @@ def merge(parts: tuple[str, ...], writing: Given, running: Given) -> None:
       fvcli merge part-*.h5 -o vectors.h5
       fvcli merge collection.h5 new.h5 -o collection.h5
     """
-    from fvcli.commands.merge import merge, open_parts, result_kind
-    from fvcli.containers.files import Files
+    from fvcli.io.read.files import Files
+    from fvcli.merge import merge, open_parts, result_kind
 
     files = Files()
     sources = open_parts(files, parts)

@@ -21,7 +21,7 @@ from fvcli.cli.command import (
 from fvcli.cli.options.input import INPUT, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
-from fvcli.core.fit_options import MleOptions
+from fvcli.mle.options import MleOptions
 
 if TYPE_CHECKING:
     from fvcli.engine.job import Job
@@ -71,7 +71,7 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
     Example:
       fvcli mle iris.csv --label-column Species --covariance shared
     """
-    from fvcli.commands.mle import mle
+    from fvcli.mle.run import mle
 
     require_whole_run(reading, writing)
     per_item = estimating.pop("per_item")

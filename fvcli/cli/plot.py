@@ -49,7 +49,7 @@ def plot(file: str, picture: Given, reading: Given, writing: Given) -> None:
     """
     if not find_spec("matplotlib"):
         raise FvError("plot needs matplotlib", "Install fvcli with its `plot` extra.")
-    from fvcli.commands.plot import Request, plot
+    from fvcli.plots.draw import Request, plot
 
     with job_for("picture", writing, {}) as job:
         plot(job, Request(file, reading=input_options(reading), **picture))

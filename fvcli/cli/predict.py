@@ -22,7 +22,7 @@ def predict(inputs: tuple[str, ...], model: str, reading: Given, writing: Given,
     Example:
       fvcli predict descriptors.fv.h5 --select 'test/*' -m descriptors.classifier.h5 -o test.csv
     """
-    from fvcli.commands.predict import predict
+    from fvcli.learn.predict import predict
 
     with job_for("table", writing, running) as job:
         predict(job, inputs, model, input_options(reading))

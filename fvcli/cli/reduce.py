@@ -31,7 +31,7 @@ def reduce(
     Example:
       fvcli reduce descriptors.fv.h5 -m descriptors.pca.h5 --type int8
     """
-    from fvcli.commands.reduce import reduce
+    from fvcli.search.reduce import reduce
 
     with job_for("vectors", writing, running, (vectors,), infix="reduced") as job:
         reduce(job, vectors, input_options(reading), model=model, type=type)

@@ -20,7 +20,7 @@ def sample(model: str, rows: int, seed: int, with_labels: bool, writing: Given) 
     Example:
       fvcli sample faithful.gmm.h5 -n 1000 -o draws.csv
     """
-    from fvcli.commands.sample import sample
+    from fvcli.fit.sampling import sample
 
     with job_for("samples", writing, {}) as job:
         sample(job, model, rows, seed, with_labels)

@@ -12,7 +12,7 @@ from typing import ClassVar
 from weakref import WeakSet
 
 from fvcli.backends import Backend
-from fvcli.core.moments import Rows
+from fvcli.batch import Rows
 from fvcli.engine.plan import Block
 
 

@@ -18,10 +18,10 @@ from functools import partial
 from typing import Any, TypeVar
 
 import fvcli
-from fvcli.containers.source import Source
 from fvcli.engine import worker
 from fvcli.engine.memory import Budget, as_size
 from fvcli.errors import FvError, UsageError
+from fvcli.io.source import Source
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")

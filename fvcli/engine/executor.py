@@ -12,11 +12,11 @@ from typing import Protocol, TypeVar, cast
 from threadpoolctl import threadpool_limits
 
 from fvcli.backends import Backend, choose_backend
-from fvcli.containers.source import Source
 from fvcli.engine import limits
 from fvcli.engine.memory import Budget
 from fvcli.engine.plan import Block
 from fvcli.errors import UsageError
+from fvcli.io.source import Source
 from fvcli.progress import progress
 
 Work = TypeVar("Work")

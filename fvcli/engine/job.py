@@ -7,19 +7,19 @@ from dataclasses import replace
 from types import TracebackType
 
 from fvcli import __version__
-from fvcli.containers.files import Files
-from fvcli.containers.formats import close_all
-from fvcli.containers.source import Source
-from fvcli.core.mixture import digest
+from fvcli.digest import digest
 from fvcli.engine.executor import Machine
 from fvcli.errors import UsageError
-from fvcli.inputs.catalog import Catalog
-from fvcli.inputs.opening import InputOptions, open_catalog
-from fvcli.kinds import KINDS
-from fvcli.kinds.shards import Shard
-from fvcli.output.checkpoint import Checkpoint
-from fvcli.output.existing import Shape
-from fvcli.output.publish import Output
+from fvcli.io.containers import close_all
+from fvcli.io.kinds import KINDS
+from fvcli.io.read.catalog import Catalog
+from fvcli.io.read.files import Files
+from fvcli.io.read.opening import InputOptions, open_catalog
+from fvcli.io.shards import Shard
+from fvcli.io.source import Source
+from fvcli.io.write.checkpoint import Checkpoint
+from fvcli.io.write.existing import Shape
+from fvcli.io.write.publish import Output
 
 
 class Job:

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.core.moments import Rows
-from fvcli.core.seeding import sample_indices
+from fvcli.batch import Rows
 from fvcli.errors import FvError
-from fvcli.inputs.items import Item
-from fvcli.kinds.shards import Shard
+from fvcli.io.read.items import Item
+from fvcli.io.shards import Shard
 
 # The most of one item that is read and computed at once.
 PIECE_ROWS = 8192
@@ -194,3 +193,14 @@ def share(shard: Shard, sizes: Sequence[int]) -> slice:
     owners = np.minimum(middles * shard.of // max(lengths.sum(), 1), shard.of - 1)
     start, stop = np.searchsorted(owners, [shard.number, shard.number + 1]).tolist()
     return slice(start, stop)
+
+
+def sample_indices(population: int, count: int, random: np.random.Generator) -> np.ndarray:
+    """`count` different indices in rising order, in memory that follows the count."""
+    if population <= 3 * count:
+        return np.sort(random.permutation(population)[:count])
+    chosen = np.empty(0, np.int64)
+    while len(chosen) < count:
+        chosen = np.sort(np.concatenate([chosen, random.integers(population, size=count - len(chosen))]))
+        chosen = chosen[np.diff(chosen, prepend=-1) > 0]
+    return chosen

@@ -22,10 +22,10 @@ from typing import Any, TypeVar
 from threadpoolctl import threadpool_limits
 
 import fvcli
-from fvcli.containers.formats import close_all
 from fvcli.engine.cache import Shelf, Store, current_store
 from fvcli.engine.memory import default_memory
 from fvcli.errors import FvError
+from fvcli.io.containers import close_all
 
 Result = TypeVar("Result")
 USUAL_MARK = 0.6

@@ -9,7 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from fvcli.core.model import Model
+from fvcli.mixture.model import Model
 from fvcli.plots.sample import Sample, column_names
 from fvcli.plots.style import Legend, colour
 

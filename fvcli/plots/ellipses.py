@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Ellipse
 
-from fvcli.core.model import Model
+from fvcli.mixture.model import Model
 from fvcli.plots.sample import Sample, column_names
 from fvcli.plots.style import COLOURS, colour, colours
 

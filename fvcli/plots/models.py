@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fvcli.core.model import Model
+from fvcli.batch import Rows
+from fvcli.engine import plan
+from fvcli.engine.job import Job
+from fvcli.errors import FvError
+from fvcli.io.read.catalog import Catalog
+from fvcli.mixture.file import load_model
+from fvcli.mixture.model import Model
 from fvcli.plots.densities import draw_densities
 from fvcli.plots.ellipses import draw_ellipses
+from fvcli.plots.request import Request
 from fvcli.plots.sample import Sample, component_legend
 from fvcli.plots.style import COLOURS, add_legend, colours
 
@@ -17,6 +26,7 @@ MOST_COLUMNS = 5  # that get a panel each
 PANEL_WIDTH = 3.8  # inches
 LEGEND_WIDTH = 1.6
 LEAST_RISE = 0.001  # nats
+MOST_ROWS = 5000
 
 
 def mixture_figure(model: Model, sample: Sample | None) -> Figure:
@@ -75,3 +85,42 @@ def _draw_weights(axes: Axes, weights: np.ndarray) -> None:
         axes.bar(ranks, weights[heaviest_first], width=1, color="0.5")
         axes.set(xlabel="components, heaviest first")
     axes.set(title="Weights")
+
+
+def draw_model(job: Job, request: Request) -> Figure:
+    model = load_model(job.files, request.file)
+    sample = None
+    if request.data:
+        catalog = job.catalog(request.data, request.reading, row_labels=True)
+        sample = _sample(catalog, model)
+        model = replace(model, columns=model.columns or catalog.columns)
+    return estimate_figure(model, sample) if model.classes else mixture_figure(model, sample)
+
+
+def _sample(catalog: Catalog, model: Model) -> Sample:
+    model.check(catalog)
+    catalog.require_rows()
+    spans = plan.sample(plan.whole(catalog.items), MOST_ROWS, np.random.default_rng(0))
+    pieces = [piece for span in spans for piece in span.pieces()]
+    counts = model.mixture.discrete
+    rows = Rows.join([model.prepare(piece.read(counts), double=True) for piece in pieces])
+
+    number_of = {label: k for k, label in enumerate(model.classes)}
+    classes = [number_of.get(label) for piece in pieces for label in _labels(piece)]
+    if classes and None not in classes and len(classes) == len(rows.values):
+        return Sample(rows.values, rows.weights, np.array(classes), labelled=True)
+    with np.errstate(all="ignore"):
+        posteriors, likelihoods = model.mixture.posteriors(rows.values)
+    if not np.isfinite(likelihoods).all():
+        raise FvError("some rows of --data are too far from the model to be drawn", "Check their units.")
+    return Sample(rows.values, rows.weights, posteriors.argmax(axis=1))
+
+
+def _labels(piece: plan.Span) -> list[str]:
+    """Each row's label, or nothing if they have none."""
+    item = piece.item
+    if not item.fields.classes:
+        return [] if item.label is None else [item.label] * piece.rows
+    rows = np.arange(piece.start, piece.stop) if piece.picks is None else piece.picks
+    classes = item.row_classes(int(rows[0]), int(rows[-1]) + 1)[rows - rows[0]]
+    return [item.fields.class_names[number] for number in classes]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.core.model import Model
+from fvcli.mixture.model import Model
 from fvcli.plots.style import Legend, shortened, swatches
 
 

@@ -14,7 +14,7 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from fvcli.output.publish import Output
+from fvcli.io.write.publish import Output
 
 log = logging.getLogger("fvcli")
 COLOURS = 20  # also the most labels in a legend or on an axis

@@ -5,8 +5,14 @@ from __future__ import annotations
 import numpy as np
 from matplotlib.figure import Figure
 
-from fvcli.inputs.labels import sort_labels
+from fvcli.encode.vectors import open_vectors
+from fvcli.engine.job import Job
+from fvcli.io.read.labels import sort_labels
+from fvcli.plots.request import Request
 from fvcli.plots.style import add_legend, colours, swatches
+from fvcli.search.products import square_kernel
+
+MOST_VECTORS = 2000
 
 
 def vectors_figure(points: np.ndarray, shares: np.ndarray, labels: list[str] | None, count: int) -> Figure:
@@ -25,3 +31,25 @@ def vectors_figure(points: np.ndarray, shares: np.ndarray, labels: list[str] | N
         ylabel=f"second principal axis ({shares[1]:.1%})",
     )
     return figure
+
+
+def draw_vectors(job: Job, request: Request) -> Figure:
+    vectors = open_vectors(job.files, request.file).choose(job.files, request.reading)
+    count = len(vectors.rows)
+    shown = vectors.part(sorted(np.random.default_rng(0).permutation(count)[:MOST_VECTORS].tolist()))
+    points, shares = _principal_components(square_kernel(shown, job.machine))
+    return vectors_figure(points, shares, shown.labels, count)
+
+
+def _principal_components(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first two (N, 2), and each one's share of the variance. This overwrites `kernel` (N, N).
+
+    The kernel of centred vectors X = U S V' is U S^2 U', so its eigenvectors give the components U S
+    without the long axes V.
+    """
+    kernel -= kernel.mean(axis=0)
+    kernel -= kernel.mean(axis=1, keepdims=True)
+    variances, directions = np.linalg.eigh(np.pad(kernel, (0, 1)))  # one vector alone still gets two axes
+    variances = np.maximum(variances[::-1], 0)
+    directions = directions[:-1, ::-1]
+    return directions[:, :2] * np.sqrt(variances[:2]), variances[:2] / (variances.sum() or 1)

@@ -12,12 +12,13 @@ from fvcli.cli.fit_classifier import CLASSIFIER
 from fvcli.cli.fit_gmm import MODEL
 from fvcli.cli.options.input import INPUT, LABELLING
 from fvcli.cli.options.vector import VECTOR
-from fvcli.core.fit_options import FitOptions
-from fvcli.core.options import ClassifierOptions, vector_options
+from fvcli.encode.options import vector_options
 from fvcli.errors import UsageError, located
+from fvcli.fit.options import FitOptions
+from fvcli.learn.options import ClassifierOptions
 
 if TYPE_CHECKING:
-    from fvcli.passes.compare import Candidate
+    from fvcli.learn.compare import Candidate
 
 # VLAD with one centre sums each row's offset from it, so this is the plain mean of an item's rows.
 MEAN_POOLING = "-k 1 --preset vlad --pool mean --norm none"
@@ -36,7 +37,7 @@ def candidates(tries: tuple[str, ...], inputs: tuple[str, ...], reading: Given, 
 
 
 def _candidate(name: str, text: str, inputs: tuple[str, ...], reading: Given, seed: int) -> Candidate:
-    from fvcli.passes.compare import Candidate
+    from fvcli.learn.compare import Candidate
 
     with located(f"--try {text!r}"):
         given = _parse(text)

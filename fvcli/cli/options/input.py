@@ -11,7 +11,7 @@ from fvcli.cli.command import FILE, Given, Group, choice, flag, option
 from fvcli.errors import UsageError
 
 if TYPE_CHECKING:
-    from fvcli.inputs.opening import InputOptions
+    from fvcli.io.read.opening import InputOptions
 
 
 def _grid(text: str) -> tuple[int, int]:
@@ -75,7 +75,7 @@ NAMING = ("select", "label_column", *LABELLING)
 
 
 def input_options(reading: Given) -> InputOptions:
-    from fvcli.inputs.opening import InputOptions
+    from fvcli.io.read.opening import InputOptions
 
     return InputOptions(**reading)
 

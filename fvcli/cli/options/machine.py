@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from fvcli import options as choices
 from fvcli.cli.command import COUNT, Given, Group, choice, option, size
-from fvcli.core import options as choices
 
 if TYPE_CHECKING:
     from fvcli.engine.executor import Machine

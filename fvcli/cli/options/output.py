@@ -13,12 +13,12 @@ from fvcli.cli.command import FILE, Given, Group, choice, flag, option, shard
 from fvcli.cli.options.machine import machine_for
 from fvcli.cli.signals import ending_on_signals
 from fvcli.errors import UsageError
-from fvcli.kinds import KINDS
+from fvcli.io.kinds import KINDS
 
 if TYPE_CHECKING:
-    from fvcli.containers.files import Files
     from fvcli.engine.job import Job
-    from fvcli.output.publish import Output
+    from fvcli.io.read.files import Files
+    from fvcli.io.write.publish import Output
 
 SYNONYMS = {"hdf5": "h5", "hdf": "h5", "svm": "libsvm", "svmlight": "libsvm"}
 SUFFIX_OF = {"hloc": "h5", "pairs": "txt"}  # the formats that are not named after their suffix
@@ -70,7 +70,7 @@ def job_for(
 ) -> Iterator[Job]:
     """The job that writes a result of this `kind`. The `inputs` give the output its default name."""
     from fvcli.engine.job import Job
-    from fvcli.kinds.shards import Shard
+    from fvcli.io.shards import Shard
 
     target = writing.get("output") or _default_target(writing, infix or KINDS[kind].infix, inputs)
     output = _output_for(writing, kind, target)
@@ -83,7 +83,7 @@ def job_for(
 
 
 def _output_for(writing: Given, kind: str, target: str) -> Output:
-    from fvcli.output.publish import Output
+    from fvcli.io.write.publish import Output
 
     if "shard" in writing:
         format = _format(writing, target, "a shard", ("h5",))
@@ -95,7 +95,7 @@ def _output_for(writing: Given, kind: str, target: str) -> Output:
 
 def _default_target(writing: Given, infix: str | None, inputs: tuple[str, ...]) -> str:
     """STEM.INFIX.SUFFIX in the current folder, or standard output for a kind with no infix."""
-    from fvcli.inputs.arguments import split_path
+    from fvcli.io.read.arguments import split_path
 
     if not infix and "shard" not in writing:
         return "-"
@@ -111,7 +111,7 @@ def _default_target(writing: Given, infix: str | None, inputs: tuple[str, ...]) 
 
 def _format(writing: Given, target: str, what: str, formats: tuple[str, ...]) -> str:
     """The one of `formats` that --format names, or else that the suffix promises, or else the usual one."""
-    from fvcli.output.publish import TEXT_FORMATS, Output
+    from fvcli.io.write.publish import TEXT_FORMATS, Output
 
     asked = writing.get("format") or os.path.splitext(target)[1][1:].lower()
     asked = SYNONYMS.get(asked, asked)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import click
 
 from fvcli.cli.command import FILE, POSITIVE, Given, Group, choice, flag, option
-from fvcli.core import options as choices
+from fvcli.encode import options as choices
+from fvcli.options import type_name
 
 
 def _declared(name: str) -> click.Option:
@@ -13,11 +14,11 @@ def _declared(name: str) -> click.Option:
     declared = choices.CLI_OPTIONS[name]
     names = f"--{name.replace('_', '-')}"
     about = declared.metadata
-    if choices.type_name(declared) == "bool":
+    if type_name(declared) == "bool":
         return flag(names, about["help"])
     if about["choices"]:
         return option(names, about["help"], type=choice(*about["choices"]))
-    parsed = {"float": POSITIVE, "int": int}.get(choices.type_name(declared), str)
+    parsed = {"float": POSITIVE, "int": int}.get(type_name(declared), str)
     return option(names, about["help"], metavar=about["metavar"], type=parsed)
 
 

@@ -1,0 +1,1 @@
+"""assign: each row's component, and what it contributed to a prediction. Start at run.py."""

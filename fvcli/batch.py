@@ -1,0 +1,47 @@
+"""Rows in memory, as every stage takes them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    """Descriptors, with a weight and an (x, y) position in [0, 1] for each if they have one."""
+
+    values: np.ndarray  # (N, D), in the type that they were stored in
+    weights: np.ndarray | None = None  # (N,) float64
+    positions: np.ndarray | None = None  # (N, 2)
+
+    @property
+    def total(self) -> float:
+        """Their weight."""
+        return float(len(self.values) if self.weights is None else self.weights.sum())
+
+    @property
+    def mean_weight(self) -> float:
+        """What to divide the weights by, to bring them within float32's range."""
+        return self.total / len(self.values) or 1.0
+
+    def weighted_sum(self) -> np.ndarray:
+        """(D,), in float64."""
+        if self.weights is None:
+            return self.values.sum(axis=0, dtype=np.float64)
+        return self.weights @ self.values
+
+    def take(self, index: np.ndarray | slice) -> Rows:
+        weights = None if self.weights is None else self.weights[index]
+        positions = None if self.positions is None else self.positions[index]
+        return Rows(self.values[index], weights, positions)
+
+    @staticmethod
+    def join(parts: list[Rows]) -> Rows:
+        if len(parts) == 1:
+            return parts[0]
+        values, weights, positions = zip(*parts, strict=True)
+        return Rows(
+            np.concatenate(values),
+            None if weights[0] is None else np.concatenate(weights),
+            None if positions[0] is None else np.concatenate(positions),
+        )

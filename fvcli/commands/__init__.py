@@ -1,1 +1,0 @@
-"""Each command's work as one function, which takes a Job."""

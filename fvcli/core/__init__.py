@@ -1,1 +1,0 @@
-"""The mathematics, on NumPy arrays, with no I/O."""

@@ -1,0 +1,1 @@
+"""From images to descriptors. Start at extractor.py."""

@@ -1,0 +1,140 @@
+"""The rows that a fit's start works on: a uniform sample, and the outliers that it would miss."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fvcli.batch import Rows
+from fvcli.engine import plan
+from fvcli.engine.executor import Executor, over_blocks
+from fvcli.errors import FvError
+from fvcli.fit.effort import Effort
+from fvcli.fit.floor import Survey
+from fvcli.fit.kmeans import distinct, weights_of
+
+Prepare = Callable[[Rows], Rows]
+FAR = 2.0  # a row is far when it lies this many times a batch's range from the middle of that range
+MOST_FAR_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows of weight above 0, prepared for the mixture."""
+
+    batches: list[Rows]  # each a uniform sample, in random order. The first begins with the far rows.
+    seeds: Rows  # distinct rows of the first batch, at least one for each component
+
+    @property
+    def first(self) -> Rows:
+        return self.batches[0]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    spans: list[plan.Span]
+    input_dims: int
+    prepare: Prepare
+    effort: Effort
+    survey: Survey
+    dtype: np.dtype  # that holds the prepared rows
+
+    def draw(self, local: Executor, readers: Executor, random: np.random.Generator) -> Sample:
+        """The sample is read by `local`. A search of all the rows, if one is needed, goes to `readers`."""
+        first, *others = self._batches(local, random)
+        if len(first.values):
+            first = self._with_far_rows(first, readers)
+        seeds = distinct(first.take(slice(self.effort.seeding_rows)))
+        if len(seeds.values) < self.effort.components:
+            seeds = self._enough_distinct(seeds)
+            return Sample([seeds], seeds)
+        # Where most rows have weight 0, a batch may be left with too few to steer by.
+        return Sample(
+            [first, *(rows for rows in others if 2 * len(rows.values) > self.effort.batch_rows)], seeds
+        )
+
+    def _batches(self, executor: Executor, random: np.random.Generator) -> list[Rows]:
+        count = self.effort.sample_rows
+        blocks = plan.pooled_blocks(plan.sample(self.spans, count, random), self.input_dims)
+        # Each row goes straight to its random place, so the sample is never held twice.
+        places = np.split(random.permutation(count), np.cumsum([block.rows for block in blocks])[:-1])
+        # Only preprocessing can carry float32 rows beyond float32's range.
+        huge = np.abs([self.survey.low, self.survey.high]).max() > np.finfo(np.float32).max
+        values = np.empty((count, self.effort.dims), np.float64 if huge else self.dtype)
+        weights = np.ones(count)
+
+        def fill(number: int) -> None:
+            free = places[number]
+            for piece in map(self.prepare, blocks[number].pieces()):
+                own, free = np.split(free, [len(piece.values)])
+                with np.errstate(over="ignore"):  # in rows of weight 0, which the survey does not see
+                    values[own] = piece.values
+                weights[own] = weights_of(piece)
+
+        list(executor.map(fill, range(len(blocks))))
+        parts = zip(*(np.array_split(array, self.effort.batches) for array in (values, weights)), strict=True)
+        if (weights == 1).all():
+            return [Rows(part) for part, _ in parts]
+        return [Rows(part, own) if own.all() else Rows(part, own).take(own > 0) for part, own in parts]
+
+    def _with_far_rows(self, batch: Rows, readers: Executor) -> Rows:
+        """One wild cell among a million rows can swell a whole component, so the start must know of it."""
+        fence = Fence.around(batch)
+        if not fence.is_crossed(self.survey):
+            return batch
+        blocks = plan.pooled_blocks(self.spans, self.input_dims)
+        far = fence.farthest(
+            over_blocks(readers, partial(_far_rows, fence, self.prepare), blocks, "outliers")
+        )
+        # Each row of the batch stands for many, and each of these only for itself.
+        far = Rows(far.values, weights_of(far) * batch.total / self.survey.weight)
+        return Rows.join([far, Rows(batch.values, weights_of(batch))])
+
+    def _enough_distinct(self, seeds: Rows) -> Rows:
+        """`seeds`, and more from the whole data, when nearly all its rows are copies of a few."""
+        wanted = self.effort.components
+        for piece in (piece for span in self.spans for piece in span.pieces()):
+            seeds = distinct(Rows.join([seeds, distinct(self.prepare(piece.read()))]))
+            if len(seeds.values) >= wanted:
+                return seeds
+        cause = f"too few distinct rows: {len(seeds.values)}, for {wanted} components"
+        raise FvError(cause, "Lower -k, or give more data.")
+
+
+@dataclass(frozen=True)
+class Fence:
+    """Finds the rows that lie far outside a batch's range. The arrays are (D,)."""
+
+    middle: np.ndarray
+    widths: np.ndarray  # infinite where the batch is constant, and gives no scale
+
+    @classmethod
+    def around(cls, batch: Rows) -> Fence:
+        low = batch.values.min(axis=0).astype(np.float64)
+        high = batch.values.max(axis=0).astype(np.float64)
+        return cls((low + high) / 2, np.where(high > low, high - low, np.inf))
+
+    def is_crossed(self, survey: Survey) -> bool:
+        return bool(self._distances(np.stack([survey.low, survey.high])).max() > FAR)
+
+    def farthest(self, pieces: Iterable[Rows]) -> Rows:
+        """The far rows of weight above 0, or the farthest of them, each with its weight."""
+        kept: list[Rows] = []
+        for piece in pieces:
+            weights = weights_of(piece)
+            far = (self._distances(piece.values) > FAR) & (weights > 0)
+            joined = Rows.join([*kept, Rows(piece.values[far], weights[far])])
+            kept = [joined.take(np.argsort(-self._distances(joined.values), kind="stable")[:MOST_FAR_ROWS])]
+        return kept[0]
+
+    def _distances(self, values: np.ndarray) -> np.ndarray:
+        offsets = values - self.middle
+        offsets /= self.widths
+        return np.abs(offsets, out=offsets).max(axis=1)
+
+
+def _far_rows(fence: Fence, prepare: Prepare, block: plan.Block) -> Rows:
+    return fence.farthest(map(prepare, block.pieces()))

@@ -1,1 +1,0 @@
-"""From arguments to items: which arrays, which axes, which labels."""

@@ -1,0 +1,267 @@
+"""Which arrays of a file are items.
+
+The rule: in a group with an array called `descriptors`, `features` or `descrs`, that one. Elsewhere every
+matrix, every member of a list, and whatever may hold numbers but cannot be read. Arrays such as `keypoints`
+are companions. The rest is reported; but one that is as wide as the descriptors may be an item too, and then
+the error names FILE::PATH.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import NamedTuple
+
+from fvcli.errors import FvError, listing
+from fvcli.io.arrays import OPAQUE, Container, Stored
+from fvcli.io.containers import is_result, kind_of
+from fvcli.io.formats.table import Table
+from fvcli.io.read.folders import Account
+
+DESCRIPTORS = ("descriptors", "features", "descrs")
+POINTS = ("keypoints", "coords", "frames")
+USED = ("image_size", "offsets", "names", "labels", "groups", "tile_idx")
+RESERVED = {*POINTS, *USED, "scores", "global_descriptor"}  # items only where FILE::PATH names them
+UNUSED = {"scores", "global_descriptor", "scales", "oris"}  # companions that tell fvcli nothing
+# What fvcli, VLFeat, SIDEKIT and the MSR Identity Toolbox call a mixture's parameters.
+WEIGHTS = ("weights", "priors", "w")
+MEANS = ("means", "mu")
+VARIANCES = ("variances", "covariances")
+MOST_ITEMS = 10_000_000
+
+
+@dataclass(slots=True)
+class Found:
+    """An array that holds one item or many, before its axes are settled."""
+
+    name: str
+    stored: Stored
+    prefix: str = ""  # goes before the names that the file gives its items
+    beside: dict[str, Stored] = field(default_factory=dict)  # by role: `points`, `weights`, or one of USED
+    problem: FvError | None = None
+    layouts: tuple[str, ...] = ()  # those that may be right, the usual one first
+    matlab: bool = False
+    is_table: bool = False  # then its reader has chosen the columns
+    column_names: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return f"{self.stored.source.name}, item {self.name!r}"
+
+
+class Address(NamedTuple):
+    """An array's key, taken apart: group/variable/member."""
+
+    group: str
+    variable: str
+    member: str  # its place in a list, if it is in one
+
+    @classmethod
+    def of(cls, stored: Stored) -> Address:
+        path, _, member = stored.key.rpartition("/") if stored.in_sequence else (stored.key, "", "")
+        group, _, variable = path.rpartition("/")
+        return cls(group, variable, member)
+
+    def beside(self, variable: str) -> str:
+        return join(self.group, variable, self.member)
+
+
+def join(*parts: str) -> str:
+    return "/".join(filter(None, parts))
+
+
+class Discovery:
+    """Sorts what lies at or under the path `inside` of one file.
+
+    `weights` names the row weights beside each array. `claimed` has, by role, the keys of the arrays in this
+    file that --labels and --weights name.
+    """
+
+    def __init__(
+        self, container: Container, inside: str, weights: str | None, claimed: dict[str, str]
+    ) -> None:
+        self._container = container
+        self._inside = inside
+        self._weights = "weights" if weights and isinstance(container, Table) else weights
+        self._claimed = claimed
+        contents = container.contents(inside)
+        by_glob = "*" in inside and not contents
+        if by_glob:
+            contents = [stored for stored in container.arrays() if fnmatchcase(stored.key, inside)]
+        self._contents = {stored.key: stored for stored in contents}
+        self._addresses = {stored.key: Address.of(stored) for stored in contents}
+        arrays = [stored for stored in contents if stored.may_be_numbers]
+        named = by_glob or container.keys_are_names or (inside and inside in self._contents)
+        self._chosen = arrays if named and arrays else self._choose(arrays)
+        self._variables = {self._addresses[stored.key][:2] for stored in self._chosen}  # (group, variable)
+        self.sorted_by_name = container.sorted_by_name and len(self._variables) > 1
+
+    def found(self, stem: str, prefix: str, account: Account) -> list[Found]:
+        """`stem` names a file's only array, and `prefix` goes before a path inside the file."""
+        container = self._container
+        variables_in = Counter(group for group, _ in self._variables)
+        one_of_several = len(self._variables) > 1 or (self._inside and not container.holds_only(self._inside))
+        recorded_names = container.texts("columns") if kind_of(container) else None  # as sample writes them
+        column_names = tuple(recorded_names) if recorded_names else container.column_names
+        results = []
+        for stored in self._chosen:
+            group, variable, member = self._addresses[stored.key]
+            alone = variables_in[group] == 1
+            if container.keys_are_names:
+                path = stored.key
+            elif variable in DESCRIPTORS and alone:
+                path = group
+            else:
+                path = join(group, variable) if one_of_several else ""
+            found = Found(
+                name=join(join(prefix, path) if path else stem, member),
+                stored=stored,
+                prefix=prefix,
+                beside={} if container.keys_are_names else self._beside(stored, alone),
+                problem=stored.problem,
+                matlab=container.matlab,
+                is_table=isinstance(container, Table),
+                column_names=column_names,
+            )
+            results.append(found)
+        return results + self._account_for_the_rest(results, account)
+
+    def _choose(self, arrays: list[Stored]) -> list[Stored]:
+        _require_descriptors(self._container, arrays)
+        arrays = [
+            stored for stored in arrays if not stored.is_axis and stored.key not in self._claimed.values()
+        ]
+        addresses = [self._addresses[stored.key] for stored in arrays]
+        main: dict[str, str] = {}  # the variable with each group's descriptors, where its name says so
+        for name in reversed(DESCRIPTORS):
+            main |= {address.group: name for address in addresses if address.variable == name}
+        chosen = []
+        for stored, (group, variable, _) in zip(arrays, addresses, strict=True):
+            if group in main:
+                is_item = variable == main[group]
+            elif (variable in RESERVED or variable == self._weights) and self._inside != join(
+                group, variable
+            ):
+                is_item = False
+            else:
+                is_item = self._is_set(stored) or len(arrays) == 1  # alone, even a single column is one
+            if is_item:
+                chosen.append(stored)
+        # Keypoints with no descriptors show that extraction has not finished.
+        bare = {address.group for address in addresses if address.variable in POINTS}
+        bare -= {self._addresses[stored.key].group for stored in chosen}
+        if bare or not chosen:
+            held = [s for s in self._container.arrays() if not bare or Address.of(s).group in bare]
+            place = min(bare, default="") or self._inside or "it"
+            cause = f"{place} has no descriptors; found: {listing(held) or 'no numeric arrays'}"
+            raise FvError(cause, "Extract them first, or name them: FILE::PATH.")
+        return chosen
+
+    def _is_set(self, stored: Stored) -> bool:
+        """Whether it has the form of a set of descriptors, or may have."""
+        if stored.in_sequence or stored.problem or stored.shape == (0,):
+            return True
+        setting_or_mask = self._container.matlab and (stored.size == 1 or stored.dtype == bool)
+        return len(stored.shape) > 1 and not setting_or_mask
+
+    def _beside(self, stored: Stored, alone: bool) -> dict[str, Stored]:
+        """Its companions, by role. Unless it is `alone` in its group, labels there need not be its own."""
+        address = self._addresses[stored.key]
+        look_up = self._container.entry if self._inside else self._contents.get
+        roles = [*(("points", name) for name in POINTS), ("weights", self._weights), *((n, n) for n in USED)]
+        beside: dict[str, Stored] = {}
+        for role, variable in roles:
+            if variable and variable != address.variable and (companion := look_up(address.beside(variable))):
+                beside.setdefault(role, companion)
+        if "offsets" in beside or len(stored.shape) > 2:
+            return beside
+        # In MATLAB the labels that the user names may show which way the axes run.
+        if (
+            self._container.matlab
+            and not address.member
+            and (labels := look_up(self._claimed.get("labels", "")))
+        ):
+            beside["labels"] = labels
+        for role in beside.keys() & {"names", "labels", "groups"}:
+            if not alone or beside[role].size not in (1, *stored.shape):
+                del beside[role]
+        return beside
+
+    def _account_for_the_rest(self, results: list[Found], account: Account) -> list[Found]:
+        """Enter in the `account` what is not an item. Returns those that may be, each with its problem."""
+        items = {found.stored.key for found in results}
+        used = {companion.key for found in results for companion in found.beside.values()}
+        used.update(self._claimed.values())
+        rivals = []
+        for key, stored in self._contents.items():
+            if key in items:
+                continue
+            variable = self._addresses[key].variable
+            if key in used or _is_note(stored) or (variable in UNUSED and len(stored.shape) < 2):
+                account.companions[variable or key] = None
+            elif variable not in RESERVED and self._is_rival(stored):
+                cause = f"its shape is {stored.shape}, as wide as the descriptors, so it may be an item too"
+                remedy = (
+                    "Name the arrays to read with FILE::PATH, where * matches any. One descriptor is (1, D)."
+                )
+                rivals.append(Found(key, stored, problem=FvError(cause, remedy)))
+            else:
+                account.unread_arrays.append(f"{stored.source.name}::{stored}")
+        return rivals
+
+    def _is_rival(self, stored: Stored) -> bool:
+        """Whether it is a second matrix like the one called descriptors, or an item squeezed to (D,)."""
+        group, variable, _ = self._addresses[stored.key]
+        if any((group, name) in self._variables for name in DESCRIPTORS):
+            return (
+                len(stored.shape) > 1
+                and self._is_set(stored)
+                and (group, self._width(stored)) in self._widths
+            )
+        places = {(group, stored.size), (f"*/{variable}", stored.size)}
+        return len(stored.shape) == 1 and not places.isdisjoint(self._widths)
+
+    @cached_property
+    def _widths(self) -> set[tuple[str, int]]:
+        """The items' widths, each with its group, and again with its variable in any group."""
+        widths = set()
+        for stored in self._chosen:
+            group, variable, _ = self._addresses[stored.key]
+            if len(stored.shape) > 1:
+                widths |= {(group, self._width(stored)), (f"*/{variable}", self._width(stored))}
+        return widths
+
+    def _width(self, stored: Stored) -> int:
+        return stored.shape[0 if self._container.matlab else -1]
+
+
+def _is_note(stored: Stored) -> bool:
+    """Text, a single number or an axis: nothing that could be descriptors."""
+    if stored.is_axis:
+        return True
+    return stored.dtype != OPAQUE and not stored.problem and (stored.size == 1 or not stored.may_be_numbers)
+
+
+def _require_descriptors(container: Container, arrays: list[Stored]) -> None:
+    """Some files hold matrices that are known to be something else."""
+    if is_result(container) or _is_mixture(arrays):
+        remedy = "Give a model with -m, and vectors to kernel, fit-classifier or predict."
+        raise FvError(f"it is a {kind_of(container) or 'mixture'} file, not descriptors", remedy)
+    keys = [stored.key for stored in arrays]
+    if {"train", "test", "neighbors"}.issubset(keys):
+        raise FvError(f"it is a search benchmark, with {listing(keys)}", "Choose one with FILE::PATH.")
+
+
+def is_model(container: Container) -> bool:
+    return _is_mixture(container.arrays())
+
+
+def _is_mixture(arrays: list[Stored]) -> bool:
+    named = {Address.of(stored).variable.lower(): stored for stored in arrays}
+    weights = [named[name] for name in WEIGHTS if name in named]
+    # `w` and `mu` could be items' names, but then `w` would be a matrix.
+    weighted = any(stored.size in stored.shape for stored in weights)
+    has_means = not named.keys().isdisjoint(MEANS) and named.keys().isdisjoint(DESCRIPTORS)
+    return has_means and (weighted or not named.keys().isdisjoint(VARIANCES))

@@ -1,0 +1,39 @@
+"""Choosing items by glob, or by a list of names."""
+
+from __future__ import annotations
+
+from fnmatch import fnmatchcase
+
+from fvcli.errors import FvError, listing
+from fvcli.io.read.arguments import read_list
+from fvcli.io.read.files import Files
+from fvcli.io.text import composed
+
+
+def select(files: Files, names: list[str], patterns: tuple[str, ...]) -> list[int]:
+    """The places of the chosen names. A glob keeps their order, and an @LIST sets its own."""
+    if not patterns:
+        return list(range(len(names)))
+    places: dict[str, list[int]] = {}
+    for i, name in enumerate(names):
+        places.setdefault(composed(name), []).append(i)
+    listed: list[int] = []
+    matched: set[int] = set()
+    known = f"The items are named {listing(map(repr, names), most=3)}"
+    for pattern in patterns:
+        if pattern.startswith("@"):
+            wanted = [
+                name
+                for name in map(composed, read_list(files, pattern[1:]))
+                if name in places or not name.startswith("#")
+            ]
+            if missing := [repr(name) for name in wanted if name not in places]:
+                raise FvError(f"{pattern[1:]}: no item is named {listing(missing)}", known)
+            found = [i for name in wanted for i in places[name]]
+            listed += found
+        else:
+            found = places.get(pattern) or [i for i, name in enumerate(names) if fnmatchcase(name, pattern)]
+            matched.update(found)
+        if not found:
+            raise FvError(f"{pattern} selects no item", known)
+    return list(dict.fromkeys([*listed, *sorted(matched)]))

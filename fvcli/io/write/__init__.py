@@ -1,0 +1,1 @@
+"""Publishing results, in each format. Start at publish.py."""

@@ -1,0 +1,126 @@
+"""Writing fvcli's own records: HDF5 files of attributes and datasets, and JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Any
+
+import h5py
+import numpy as np
+
+from fvcli.io.write.publish import Output
+
+FORMAT_VERSION = 1
+Datasets = dict[str, Any]  # arrays, or lists of strings
+
+
+def to_json(value: Any) -> str:
+    return json.dumps(value, allow_nan=False, default=lambda array: array.tolist())
+
+
+def attributes(kind: str, model: str, options: dict[str, Any], **more: Any) -> dict[str, Any]:
+    """What every file says of itself. `model` is a fingerprint, or empty.
+
+    The options are sorted, so that the bytes do not depend on the way by which they came.
+    """
+    head = {"fvcli_kind": kind, "format_version": FORMAT_VERSION, "model_fingerprint": model}
+    return {**head, "options": to_json(dict(sorted(options.items()))), **more}
+
+
+class _Forgiving:
+    """A file whose first error is kept for later: HDF5 cannot close cleanly after a failed write."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            try:
+                return getattr(self._file, name)(*arguments)
+            except OSError as error:
+                self.error = self.error or error
+                return 0
+
+        return call
+
+
+@contextmanager
+def hdf5_writer(file: IO[bytes], attrs: dict[str, Any], datasets: Datasets) -> Iterator[h5py.File]:
+    """An HDF5 file with these in it, open for more. It holds no dates, so its bytes repeat."""
+    forgiving = _Forgiving(file)
+    try:
+        # The 1.8 format has checksums and large attributes, and every reader knows it.
+        with h5py.File(forgiving, "w", libver=("v108", "v108")) as hdf5:
+            hdf5.attrs.update(sorted(attrs.items()))
+            for name, values in datasets.items():
+                dtype = h5py.string_dtype() if isinstance(values, list) else None
+                hdf5.create_dataset(name, data=np.array(values, dtype), track_times=False)
+            yield hdf5
+    finally:
+        if forgiving.error:
+            raise forgiving.error
+
+
+def reserve(hdf5: h5py.File, key: str, shape: tuple[int, ...], dtype: np.dtype) -> int:
+    """Make room for a dataset as one run of bytes, and return its offset in the file.
+
+    The caller fills it once HDF5 has closed the file, which keeps HDF5's one lock free for the readers.
+    """
+    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+    settings.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+    settings.set_obj_track_times(False)
+    space = h5py.h5s.create_simple(shape)
+    dataset = h5py.h5d.create(hdf5.id, key.encode(), h5py.h5t.py_create(dtype), space, settings)
+    return dataset.get_offset() or 0  # an empty one has no offset
+
+
+def write_record(output: Output, attrs: dict[str, Any], datasets: Datasets) -> None:
+    with output.publish() as file, hdf5_writer(file, attrs, datasets):
+        pass
+
+
+def write_json(output: Output, value: Any) -> None:
+    """Indented, with each list of numbers on one line.
+
+    It goes out a line at a time, since a matrix as Python's floats and text takes many times its own room.
+    An iterator is written as a list, so its entries need not all exist at once.
+    """
+    with output.publish() as file:
+        for text in _indented(value, margin="\n"):
+            file.write(text.encode())
+        file.write(b"\n")
+
+
+def _indented(value: Any, margin: str) -> Iterator[str]:
+    """`margin` is the line break and the indent of the line that `value` starts on."""
+    entries: Iterable[tuple[str, Any]]
+    if isinstance(value, dict):
+        brackets = "{}"
+        entries = ((f"{json.dumps(str(key))}: ", entry) for key, entry in value.items())
+    elif _is_nested(value):
+        brackets = "[]"
+        entries = (("", entry) for entry in value)
+    else:
+        yield to_json(value)
+        return
+    inner = margin + "  "
+    yield brackets[0]
+    comma = ""
+    for key, entry in entries:
+        yield f"{comma}{inner}{key}"
+        yield from _indented(entry, inner)
+        comma = ","
+    yield (margin if comma else "") + brackets[1]
+
+
+def _is_nested(value: Any) -> bool:
+    """Whether it is a list of more than numbers or words."""
+    if isinstance(value, np.ndarray):
+        return value.ndim > 1
+    if isinstance(value, list | tuple):
+        return bool(value) and isinstance(value[0], dict | list | tuple | np.ndarray)
+    return isinstance(value, Iterator)

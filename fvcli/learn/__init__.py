@@ -1,0 +1,1 @@
+"""Training on vectors, predicting, and evaluating on held-out items."""

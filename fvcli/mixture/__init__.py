@@ -1,0 +1,1 @@
+"""A model: its families, their moments, its preprocessing and its file."""

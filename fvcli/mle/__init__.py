@@ -1,0 +1,1 @@
+"""mle: a Gaussian or a Poisson for each class, by maximum likelihood or by Bayes. Start at run.py."""

@@ -1,1 +1,0 @@
-"""Publishing files, and writing matrices and tables into them."""

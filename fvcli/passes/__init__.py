@@ -1,1 +1,0 @@
-"""The passes over the data that several commands share."""

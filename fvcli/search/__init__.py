@@ -1,0 +1,1 @@
+"""After the vector: PCA, short codes, the kernel and the nearest items."""
