@@ -1,11 +1,13 @@
 import os
 from importlib.util import find_spec
 
-import h5py
 import pytest
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # as the command sets it, before NumPy loads
 
 pytest.register_assert_rewrite("support")
 
+import h5py  # noqa: E402
 from support import SAMPLE, fit, run, save_mixture  # noqa: E402
 
 from fvcli.backends import choose_backend  # noqa: E402

@@ -1,34 +1,51 @@
 """Running a command in the test's own process, which spares the start of an interpreter."""
 
-import io
 import logging
+import os
+import subprocess
+import sys
+import tempfile
+import warnings
+from contextlib import contextmanager
 
-import pytest
-from support import command
-
-from fvcli.cli.main import fvcli
-from fvcli.errors import FvError, UsageError
+from fvcli.cli.main import execute
 
 
-def call(*arguments):
-    """Returns the command's messages."""
+@contextmanager
+def redirected(name, number):
+    """Both the stream `sys.NAME` and its descriptor go to the file that this yields."""
+    stream = getattr(sys, name)
+    descriptor = os.dup(number)
+    with tempfile.TemporaryFile("a+", errors="backslashreplace") as file:
+        os.dup2(file.fileno(), number)
+        setattr(sys, name, file)
+        try:
+            yield file
+        finally:
+            setattr(sys, name, stream)
+            os.dup2(descriptor, number)
+            os.close(descriptor)
+
+
+def in_process(words):
+    """What subprocess.run would give for the command line `words`."""
     log = logging.getLogger("fvcli")
-    level = log.level
-    messages = io.StringIO()
-    handler = logging.StreamHandler(messages)
-    log.addHandler(handler)
-    try:
-        fvcli.main(command(*arguments)[1:], standalone_mode=False)
-    finally:
-        log.removeHandler(handler)
-        log.setLevel(level)
-    return messages.getvalue()
-
-
-def refused(*arguments, saying, status=1):
-    with pytest.raises(FvError) as caught:
-        call(*arguments)
-    assert isinstance(caught.value, UsageError) == (status == 2)
-    for words in [saying] if isinstance(saying, str) else saying:
-        assert words in str(caught.value)
-    return str(caught.value)
+    level, handlers = log.level, log.handlers[:]
+    with (
+        redirected("stdout", 1) as stdout,
+        redirected("stderr", 2) as stderr,
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        try:
+            execute(words[1:])
+        except SystemExit as ending:
+            status = ending.code
+        finally:
+            log.setLevel(level)
+            log.handlers[:] = handlers
+        for warning in caught:
+            if not issubclass(warning.category, DeprecationWarning | ResourceWarning):  # Python hides those
+                stderr.write(f"{warning.category.__name__}: {warning.message}\n")
+        stdout.seek(0)
+        stderr.seek(0)
+        return subprocess.CompletedProcess(words, status, stdout.read(), stderr.read())

@@ -1,4 +1,4 @@
-"""Running fvcli in tests: as a real process, or through the functions under its commands."""
+"""Running fvcli in tests: by its command line, or through the functions under its commands."""
 
 import json
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from in_process import in_process
 
 from fvcli.backends import choose_backend
 from fvcli.encode.encoder import Encoder
@@ -39,10 +40,13 @@ def command(*arguments):
 
 
 def run(*arguments, status=0, env=None, **options):
-    environment = os.environ | (env or {})
-    done = subprocess.run(
-        command(*arguments), capture_output=True, text=True, env=environment, timeout=120, **options
-    )
+    """In this process, unless an `env` or one of subprocess's `options` needs a new one."""
+    words = command(*arguments)
+    if env is None and not options:
+        done = in_process(words)
+    else:
+        environment = os.environ | (env or {})
+        done = subprocess.run(words, capture_output=True, text=True, env=environment, timeout=120, **options)
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     assert "a fault in fvcli" not in done.stderr

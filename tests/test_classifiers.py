@@ -7,14 +7,12 @@ import h5py
 import numpy as np
 import oracle
 import pytest
-from in_process import call as run
-from in_process import refused as fails
 from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
-from support import SAMPLE, load, save_packed
+from support import SAMPLE, fails, load, run, save_packed
 
 
 def predict(*arguments):

@@ -9,7 +9,6 @@ from pathlib import Path
 import click
 import numpy as np
 import pytest
-from in_process import call, refused
 from support import SAMPLE, command, fails, load, report, run, shell
 
 from fvcli import progress
@@ -38,9 +37,8 @@ def test_the_main_commands_import_nothing_heavy(model, given):
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_is_short_and_has_an_example(name, capsys):
-    call(name, "--help")
-    text = capsys.readouterr().out
+def test_help_is_short_and_has_an_example(name):
+    text = run(name, "--help").stdout
     assert f"Example:\n  fvcli {name} " in text
     assert len(text.splitlines()) <= 80
 
@@ -87,7 +85,7 @@ def test_no_option_drops_a_value(name):
     files = ["x"] * sum(isinstance(p, click.Argument) for p in parameters)
     for option in parameters:
         if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
-            refused(name, *files, option.opts[0], "1", option.opts[-1], "1", saying="given 2 times", status=2)
+            fails(name, *files, option.opts[0], "1", option.opts[-1], "1", saying="given 2 times", status=2)
 
 
 def test_a_system_without_posix_signals():

@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from distributed import Client
-from in_process import call
 from loopback import Loopback
 from support import ROOT, SAMPLE, command, fails, needs, run, shell
 
@@ -34,7 +33,7 @@ def patched(code):
 
 def test_every_command_gives_the_local_bytes(cluster, model, vectors, tmp_path_factory):
     classifier = tmp_path_factory.mktemp("classifier") / "classifier.h5"
-    call("fit-classifier", vectors, "-C 1 -o", classifier)
+    run("fit-classifier", vectors, "-C 1 -o", classifier)
     np.save("relative.npy", np.random.default_rng(0).normal(size=(1400, 5)))
     jobs = [
         f"fit-gmm {SAMPLE} -k 8 --root --pca 16 --max-iter 3",
@@ -45,8 +44,8 @@ def test_every_command_gives_the_local_bytes(cluster, model, vectors, tmp_path_f
         f"assign {SAMPLE} -m {model} --classifier {classifier}",
     ]
     for job, scheduler in zip(jobs, [cluster.address, cluster.file] * 3, strict=False):
-        call(job, "-o local.h5 --force")
-        call(job, "-o remote.h5 --force --scheduler", scheduler)
+        run(job, "-o local.h5 --force")
+        run(job, "-o remote.h5 --force --scheduler", scheduler)
         assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
     assert sorted(os.listdir()) == ["local.h5", "relative.npy", "remote.h5"]
 
@@ -75,7 +74,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(tmp_path):
         job, process = start_fit(cluster)
         doomed.kill()
         assert "iteration 40:" in process.communicate(timeout=100)[1]
-    call(job, "-o local.h5")
+    run(job, "-o local.h5")
     assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
 
 
@@ -159,9 +158,9 @@ def test_kernel_multiplies_on_the_cluster_if_that_sees_the_outputs_folder(tmp_pa
     with Loopback(tmp_path) as cluster:
         cluster.add_worker(patched(spy))
         job = f"kernel {SAMPLE} -m {model} --scheduler {cluster.address}"
-        assert "multiplied here" in call(job, "-o private/k.h5")
+        assert "multiplied here" in run(job, "-o private/k.h5").stderr
         assert not os.path.exists("multiplied")
-        call(job, "-o k.h5")
+        run(job, "-o k.h5")
         assert os.path.exists("multiplied")
     assert Path("k.h5").read_bytes() == Path("private/k.h5").read_bytes()
 

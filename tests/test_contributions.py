@@ -7,9 +7,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose
-from support import SAMPLE, load, save_mixture, save_packed
+from support import SAMPLE, fails, load, run, save_mixture, save_packed
 
 from fvcli.encode.codes import Reduction
 from fvcli.mixture.gaussian import Diagonal
@@ -27,8 +26,8 @@ def scores():
 
 
 def train(model, recipe="", reading=""):
-    call("encode x.h5 --precision double -o v.h5 -m", model, recipe, reading)
-    call("fit-classifier v.h5 -C 10 -o c.h5")
+    run("encode x.h5 --precision double -o v.h5 -m", model, recipe, reading)
+    run("fit-classifier v.h5 -C 10 -o c.h5")
 
 
 def save_apart(classes=3, long=40):
@@ -47,7 +46,7 @@ def save_apart(classes=3, long=40):
 def fitted(options):
     """The bytes of a model of those items. Fitting costs more than the rest of a test."""
     save_apart()
-    call("fit-gmm x.h5 -k 4 --max-iter 2 -o m.h5", options)
+    run("fit-gmm x.h5 -k 4 --max-iter 2 -o m.h5", options)
     with h5py.File("m.h5") as file:
         assert "softening" in file.attrs
     return Path("m.h5").read_bytes()
@@ -71,13 +70,13 @@ def test_they_add_up_to_the_predicted_score(fit, recipe, reading):
     Path("m.h5").write_bytes(fitted(fit))
     save_apart(long=9000 if "5x5" in recipe else 40)  # that is more than a block
     train("m.h5", recipe, reading)
-    call("assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5", reading)
+    run("assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5", reading)
     found = load("rows.h5")
     products, predicted = scores()
     assert found["class"].tolist() == predicted.tolist()
     assert_allclose(list(map(sum, by_item(found))), products[np.arange(12), predicted], rtol=1e-8, atol=1e-8)
 
-    call("assign x.h5 -m m.h5 -o plain.h5")
+    run("assign x.h5 -m m.h5 -o plain.h5")
     assert_allclose(found["posterior"], load("plain.h5")["posterior"], atol=1e-5)
 
 
@@ -85,13 +84,13 @@ def test_they_add_up_to_the_predicted_score(fit, recipe, reading):
 def test_they_add_up_for_reduced_vectors(pca, type):
     Path("m.h5").write_bytes(fitted(""))
     save_apart()
-    call("encode x.h5 -m m.h5 --precision double -o v.h5")
-    call("fit-pca v.h5 -d 8 --whiten 0.5 -o pca.h5")
-    call(f"reduce v.h5 --type {type} -o r.h5", "-m pca.h5" * pca)
-    call("fit-classifier r.h5 -C 10 -o c.h5")
+    run("encode x.h5 -m m.h5 --precision double -o v.h5")
+    run("fit-pca v.h5 -d 8 --whiten 0.5 -o pca.h5")
+    run(f"reduce v.h5 --type {type} -o r.h5", "-m pca.h5" * pca)
+    run("fit-classifier r.h5 -C 10 -o c.h5")
     job = "assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5"
-    refused(job, "--pca pca.h5" * (not pca), saying="--pca", status=2)
-    call(job, "--pca pca.h5" * pca)
+    fails(job, "--pca pca.h5" * (not pca), saying="--pca", status=2)
+    run(job, "--pca pca.h5" * pca)
     found = load("rows.h5")
     coefficients = load("c.h5")["coefficients"][found["class"]]
     with h5py.File("r.h5") as file:
@@ -106,9 +105,9 @@ def test_two_classes_have_their_log_odds():
     products, predicted = scores()
     assert set(predicted) == {0, 1}
     odds = products[:, 1] - products[:, 0]
-    call("assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5")
     assert_allclose(list(map(sum, by_item(load("rows.h5")))), np.where(predicted, odds, -odds), atol=1e-5)
-    call("assign x.h5 -m m.h5 --classifier c.h5 --class 'class 1' -o rows.h5")
+    run("assign x.h5 -m m.h5 --classifier c.h5 --class 'class 1' -o rows.h5")
     assert_allclose(list(map(sum, by_item(load("rows.h5")))), odds, atol=1e-5)
 
 
@@ -117,7 +116,7 @@ def test_a_components_part_goes_to_its_rows_by_posterior():
     random = np.random.default_rng(1)
     mixture = Diagonal(np.array([0.2, 0.3, 0.5]), random.normal(size=(3, 6)), np.full((3, 6), 9.0))
     train(save_mixture("m.npz", **mixture.arrays()), "--preset vlfeat")
-    call("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
     found = load("rows.h5")
     products = load("c.h5")["coefficients"][found["class"][0]] * load("v.h5")["vectors"][0]
     parts = products.reshape(2, 3, 6).sum(axis=(0, 2))
@@ -132,7 +131,7 @@ def test_under_vlad_a_row_has_one_component():
         save_mixture("m.npz", weights=np.full(3, 1 / 3), means=means, variances=np.full((3, 6), 9)),
         "--preset vlad",
     )
-    call("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
     found = load("rows.h5")
     pairs = set(zip(found["component"][:40], by_item(found)[0].round(12), strict=True))
     assert len(pairs) == len(set(found["component"][:40])) > 1
@@ -146,7 +145,7 @@ def test_a_missing_component_is_no_one_rows_doing():
     save_packed("x.h5", items, labels=["normal", "tumour"] * 6)
     save_mixture("m.npz", weights=[0.8, 0.2], means=[[0, 0], [20, 20]], variances=np.ones((2, 2)))
     train("m.npz", "--parts weights")
-    call("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
     normal = by_item(load("rows.h5"))[0]
     assert 0 < normal[0] < normal[1:].min()
 
@@ -165,15 +164,15 @@ def test_planted_rows_rank_first(sift, softened, reduced):
         items = np.concatenate([items, tints.astype("f4")], axis=2)
     names = [f"{'test' if i < 6 else 'train'}/{i}" for i in range(40)]
     save_packed("x.h5", list(items), names=names, labels=["no", "yes"] * 20)
-    call("fit-gmm x.h5 --select 'train/*' -k 16 --max-iter 10 -o m.h5", "--root --pca 32" * (not softened))
+    run("fit-gmm x.h5 --select 'train/*' -k 16 --max-iter 10 -o m.h5", "--root --pca 32" * (not softened))
     with h5py.File("m.h5") as file:
         assert ("softening" in file.attrs) == softened
-    call("encode x.h5 --select 'train/*' -m m.h5 -o v.h5")
+    run("encode x.h5 --select 'train/*' -m m.h5 -o v.h5")
     if reduced:
-        call("fit-pca v.h5 -d 8 -o pca.h5")
-        call("reduce v.h5 -m pca.h5 -o r.h5")
-    call("fit-classifier -C 10 -o c.h5", "r.h5" if reduced else "v.h5")
-    call(
+        run("fit-pca v.h5 -d 8 -o pca.h5")
+        run("reduce v.h5 -m pca.h5 -o r.h5")
+    run("fit-classifier -C 10 -o c.h5", "r.h5" if reduced else "v.h5")
+    run(
         "assign x.h5 --select 'test/*' -m m.h5 --classifier c.h5 --class yes -o rows.h5",
         "--pca pca.h5" * reduced,
     )
@@ -187,13 +186,13 @@ def test_what_cannot_be_explained_is_refused(model):
     train("m.h5", "--information empirical --reference x.h5")
     np.save("v.npy", load("v.h5")["vectors"])
     job = "assign x.h5 -o rows.csv --classifier c.h5 -m"
-    refused(job, model, saying="is another")
-    refused(job, "m.h5", saying="same --reference", status=2)
+    fails(job, model, saying="is another")
+    fails(job, "m.h5", saying="same --reference", status=2)
     np.save("other.npy", load("x.h5")["descriptors"][::2])
-    refused(job, "m.h5 --reference other.npy", saying="another reference")
-    refused(job, "m.h5 --class none", saying="'class 2'")
-    refused("assign x.h5 -m m.h5 --classifier v.h5", saying="not a classifier")
-    refused("assign x.h5 -m m.h5 --class none", saying="goes with --classifier", status=2)
+    fails(job, "m.h5 --reference other.npy", saying="another reference")
+    fails(job, "m.h5 --class none", saying="'class 2'")
+    fails("assign x.h5 -m m.h5 --classifier v.h5", saying="not a classifier")
+    fails("assign x.h5 -m m.h5 --class none", saying="goes with --classifier", status=2)
     np.savetxt("y.txt", np.arange(12) % 2, "%d")
-    call("fit-classifier v.npy --labels y.txt -C 1 -o c.h5")
-    refused(job, "m.h5", saying="did not record")
+    run("fit-classifier v.npy --labels y.txt -C 1 -o c.h5")
+    fails(job, "m.h5", saying="did not record")

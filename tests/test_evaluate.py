@@ -3,16 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_process import call, refused
 from sklearn.metrics import average_precision_score
-from support import SAMPLE, load, run, save_packed, shell
+from support import SAMPLE, fails, load, run, save_packed, shell
 
 from fvcli.learn import compare
 from fvcli.learn.splits import Targets
 
 
 def results(*arguments):
-    call("evaluate", *arguments, "-o results.json")
+    run("evaluate", *arguments, "-o results.json")
     return {result["recipe"]: result for result in json.loads(Path("results.json").read_text())["results"]}
 
 
@@ -95,11 +94,11 @@ def test_splits_are_stratified_and_keep_groups_whole(seed):
     ],
 )
 def test_refusals(spreads, options, saying, status):
-    refused("evaluate", spreads, options, saying=saying, status=status)
+    fails("evaluate", spreads, options, saying=saying, status=status)
 
 
 def test_a_square_kernel_by_its_labels(vectors):
-    call("kernel", vectors, "-o k.h5")
+    run("kernel", vectors, "-o k.h5")
     kernel = load("k.h5")["kernel"]
     labels = np.array(load(SAMPLE)["labels"])
     others = ~np.eye(108, dtype=bool)
@@ -108,7 +107,7 @@ def test_a_square_kernel_by_its_labels(vectors):
     (found,) = results("k.h5").values()
     assert found["map"] == pytest.approx(np.mean(list(map(average_precision_score, right, scores))), abs=1e-5)
     assert found["recall"]["1"] == right[range(108), scores.argmax(axis=1)].mean()
-    call("kernel", vectors, "--top 11 -o n.h5")
+    run("kernel", vectors, "--top 11 -o n.h5")
     assert results("n.h5")["n.h5"]["recall"] == found["recall"]
 
 
@@ -118,14 +117,14 @@ def test_neighbours_by_pairs(separator):
     np.save("r.npy", [[6.0, 1], [5, 2], [4, 3], [3, 4], [2, 5], [1, 6]])
     pairs = [("query", "answer"), ("q/0", "r/0"), ("q/0", "r/2"), ("q/1", "r/0")]
     Path("truth.txt").write_text("".join(f"{separator.join(pair)}\r\n" for pair in pairs))
-    call("kernel q.npy r.npy -o k.h5")
-    messages = call("evaluate k.h5 --truth truth.txt -o table.txt")
+    run("kernel q.npy r.npy -o k.h5")
+    messages = run("evaluate k.h5 --truth truth.txt -o table.txt").stderr
     assert "1 queries have no right answer" in messages
     assert "1 lines do not name" in messages
     assert Path("table.txt").read_text().split()[-5:] == ["2", "50.0%", "50.0%", "50.0%", "100.0%"]
-    call("kernel q.npy r.npy --top 5 -o n.h5")
+    run("kernel q.npy r.npy --top 5 -o n.h5")
     (found,) = results("n.h5 --truth truth.txt").values()
     assert found["map"] == pytest.approx((1 + 2 / 3) / 2 / 2)
     assert found["recall"] == {"1": 0.5, "5": 0.5, "10": None}
-    refused("evaluate k.h5", saying="--truth")
-    refused("evaluate k.h5 --shots 2", saying="not for a kernel", status=2)
+    fails("evaluate k.h5", saying="--truth")
+    fails("evaluate k.h5 --shots 2", saying="not for a kernel", status=2)

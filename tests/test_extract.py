@@ -9,10 +9,9 @@ import zlib
 import h5py
 import numpy as np
 import pytest
-from in_process import call, refused
 from PIL import Image, ImageOps
 from skimage import data
-from support import ROOT, load, needs, read, run
+from support import ROOT, fails, load, needs, read, run
 
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
@@ -277,8 +276,8 @@ def test_from_a_folder_to_vectors():
     assert run("extract", IMAGES, "--folder-labels").stdout == "images.descriptors.h5\n"
     with h5py.File("images.descriptors.h5") as file:
         assert file["descriptors"].chunks is None
-    call("fit-gmm images.descriptors.h5 -k 8 --root --pca 32 --sample 5000 -o model.h5")
-    call("encode images.descriptors.h5 -m model.h5 --pyramid 1x1,2x1 -o vectors.h5")
+    run("fit-gmm images.descriptors.h5 -k 8 --root --pca 32 --sample 5000 -o model.h5")
+    run("encode images.descriptors.h5 -m model.h5 --pyramid 1x1,2x1 -o vectors.h5")
     found = load("vectors.h5")
     similarities = found["vectors"] @ found["vectors"].T - 2 * np.eye(36)
     labels = np.array(found["labels"])
@@ -286,6 +285,6 @@ def test_from_a_folder_to_vectors():
 
 
 def test_what_cannot_work_is_refused_before_the_work():
-    refused("extract", IMAGES, "--layer 2", saying="--layer is for a network", status=2)
+    fails("extract", IMAGES, "--layer 2", saying="--layer is for a network", status=2)
     write("large.png", png_that_claims(10_000))
-    refused("extract large.png --memory 200M", saying="--memory is 200M")
+    fails("extract large.png --memory 200M", saying="--memory is 200M")

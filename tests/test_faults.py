@@ -11,7 +11,6 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from in_process import call, refused
 from support import SAMPLE, command, fails, load, run, save_hdf5, shell
 
 
@@ -96,8 +95,8 @@ def test_an_input_is_never_replaced(model, sift):
     np.save("x.npy", sift[None, :9])
     os.link("x.npy", "alias.npy")
     Path("y.csv").write_text("x,a\n")
-    refused("encode x.npy -o alias.npy --force -m", model, saying="one of the inputs")
-    refused("encode x.npy --labels y.csv -o y.csv -m", model, saying="one of the inputs")
+    fails("encode x.npy -o alias.npy --force -m", model, saying="one of the inputs")
+    fails("encode x.npy --labels y.csv -o y.csv -m", model, saying="one of the inputs")
     with open("x.npy", "rb") as file:
         fails("encode - -o x.npy -m", model, stdin=file, saying="one of the inputs")
     assert (np.load("x.npy") == sift[:9]).all()
@@ -106,22 +105,22 @@ def test_an_input_is_never_replaced(model, sift):
 def test_outputs_inside_the_input_folder(sift):
     np.save("x.npy", sift[:90])
     for _ in range(2):
-        call("fit-gmm . -k 2 -o model.h5")
-        call("encode . -m model.h5 -o vectors.h5")
+        run("fit-gmm . -k 2 -o model.h5")
+        run("encode . -m model.h5 -o vectors.h5")
     assert load("vectors.h5")["names"] == ["x"]
-    refused("encode . -m model.h5 -o x.npy", saying="one of the inputs")
-    refused("fit-gmm . --init model.h5 -o model.h5", saying="one of the inputs")
+    fails("encode . -m model.h5 -o x.npy", saying="one of the inputs")
+    fails("fit-gmm . --init model.h5 -o model.h5", saying="one of the inputs")
 
 
 def test_a_linked_file_is_an_input_too(model, sift):
     save_hdf5("real.h5", {"x": sift[:9]})
     save_hdf5("x.h5", {"x": h5py.ExternalLink("real.h5", "x")})
-    refused("encode x.h5 -o real.h5 --force -m", model, saying="one of the inputs")
+    fails("encode x.h5 -o real.h5 --force -m", model, saying="one of the inputs")
 
 
 def test_a_missing_folder_is_found_before_the_work():
     np.save("x.npy", [[np.nan], [1]])
-    refused("fit-gmm x.npy -k 1 -o nowhere/m.h5", saying="its folder is missing")
+    fails("fit-gmm x.npy -k 1 -o nowhere/m.h5", saying="its folder is missing")
 
 
 def test_many_files_under_a_limit_of_open_files(model, sift):

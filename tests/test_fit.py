@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
 from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
-from support import SAMPLE, fit, load, save_packed
+from support import SAMPLE, fails, fit, load, run, save_packed
 
 from fvcli.engine.plan import sample_indices
 from fvcli.errors import FvError
@@ -81,7 +80,7 @@ def test_samples_are_uniform(population):
 def test_one_huge_item_does_not_own_the_model():
     random = np.random.default_rng(0)
     save_packed("x.h5", [random.normal(0, 1, (50_000, 1)), random.normal(40, 1, (200, 1))])
-    call("fit-gmm x.h5 -k 2 --sample-per-item 200")
+    run("fit-gmm x.h5 -k 2 --sample-per-item 200")
     assert_allclose(load("x.gmm.h5")["weights"], 0.5)
 
 
@@ -140,24 +139,24 @@ def test_moments_add_to_those_of_the_whole(full):
 
 
 def test_init_keeps_the_preprocessing_and_refuses_another_shape():
-    call("fit-gmm", SAMPLE, "-k 3 --root --pca 5 --restarts 1 --max-iter 1 -o a.h5")
-    call("fit-gmm", SAMPLE, "--init a.h5 --max-iter 1 -o b.h5")
+    run("fit-gmm", SAMPLE, "-k 3 --root --pca 5 --restarts 1 --max-iter 1 -o a.h5")
+    run("fit-gmm", SAMPLE, "--init a.h5 --max-iter 1 -o b.h5")
     assert load("b.h5")["log_likelihood"][0] == load("a.h5")["log_likelihood"][-1]
     assert load("b.h5")["pca_projection"].shape == (5, 128)
-    refused("fit-gmm", SAMPLE, "--init a.h5 -k 4", saying="components = 3", status=2)
+    fails("fit-gmm", SAMPLE, "--init a.h5 -k 4", saying="components = 3", status=2)
 
 
 def test_adapting_is_not_called_unconverged():
     np.save("x.npy", IRIS)
-    call("fit-gmm x.npy -k 2 --restarts 1 -o a.h5")
-    messages = call("fit-gmm x.npy --init a.h5 --adapt 16 -o b.h5")
+    run("fit-gmm x.npy -k 2 --restarts 1 -o a.h5")
+    messages = run("fit-gmm x.npy --init a.h5 --adapt 16 -o b.h5").stderr
     assert "adapted the model" in messages
     assert "converged" not in messages
 
 
 def test_a_range_keeps_the_lowest_bic_and_rounding_makes_no_spike():
     np.savetxt("petals.csv", IRIS[:, 2:], "%.1f", ",", header="length,width", comments="")
-    messages = call("fit-gmm petals.csv -k 2-5 --covariance full --restarts 2")
+    messages = run("fit-gmm petals.csv -k 2-5 --covariance full --restarts 2").stderr
     table = [line.split() for line in messages.splitlines()[:5]]
     assert [row[0] for row in table] == ["K", "2", "3", "4", "5"]
     assert table[2][-1] == "best"
@@ -172,18 +171,20 @@ def test_a_range_keeps_the_lowest_bic_and_rounding_makes_no_spike():
 )
 def test_options_that_cannot_go_together_are_refused(options):
     np.save("x.npy", IRIS)
-    call("fit-gmm x.npy -k 1 -o a.h5")
-    refused("fit-gmm x.npy -o b.h5", options, saying=options.split()[-1].replace("a.h5", "--init"), status=2)
+    run("fit-gmm x.npy -k 1 -o a.h5")
+    fails("fit-gmm x.npy -o b.h5", options, saying=options.split()[-1].replace("a.h5", "--init"), status=2)
 
 
 def test_too_few_rows_get_a_warning():
     np.save("x.npy", IRIS)
-    assert "too few rows: 150 for 30 components" in call("fit-gmm x.npy -k 30 --restarts 1 --max-iter 2")
+    assert (
+        "too few rows: 150 for 30 components" in run("fit-gmm x.npy -k 30 --restarts 1 --max-iter 2").stderr
+    )
 
 
 def test_a_step_merged_from_shards_keeps_the_columns():
     np.savetxt("x.csv", IRIS, "%.1f", ",", header="a,b,c,d", comments="")
-    call("fit-gmm x.csv -k 1 -o a.h5")
-    call("fit-gmm x.csv --init a.h5 --shard 0/1 -o part.h5")
-    assert "took one EM step" in call("merge part.h5 -o b.h5")
+    run("fit-gmm x.csv -k 1 -o a.h5")
+    run("fit-gmm x.csv --init a.h5 --shard 0/1 -o part.h5")
+    assert "took one EM step" in run("merge part.h5 -o b.h5").stderr
     assert load("b.h5")["columns"] == ["a", "b", "c", "d"]

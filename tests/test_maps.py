@@ -5,10 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from drawing import drawn, legend_of
-from in_process import call, refused
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from support import save_hdf5, save_mixture, save_packed
+from support import fails, run, save_hdf5, save_mixture, save_packed
 
 from fvcli.plots.squares import Squares
 from fvcli.plots.style import colours
@@ -24,14 +23,14 @@ def slides():
     first[2] = 10
     named = {"names": ["=a", "b"], "labels": [r"$\tumour$", "normal"]}
     save_packed("x.h5", [first, np.zeros((5, 2))], coords=np.tile(CORNERS, (2, 1)), **named)
-    call("encode x.h5 -m m.npz -o v.h5")
-    call("fit-classifier v.h5 -C 10 -o c.h5")
+    run("encode x.h5 -m m.npz -o v.h5")
+    run("fit-classifier v.h5 -C 10 -o c.h5")
 
 
 @pytest.mark.parametrize("file", ["rows.h5", "rows.csv", "rows.tsv"])
 def test_each_patch_is_drawn_where_it_lies(slides, file):
-    call("assign x.h5 -m m.npz --classifier c.h5 -o", file)
-    refused("plot", file, "-o x.png", saying=["one item", "'=a', 'b'"])
+    run("assign x.h5 -m m.npz --classifier c.h5 -o", file)
+    fails("plot", file, "-o x.png", saying=["one item", "'=a', 'b'"])
     figure = drawn(file, select=("=a",))
     (heat,), (components,) = (axes.images for axes in figure.axes[:2])
     assert_allclose(components.get_extent(), [0, 600, 400, 0])
@@ -44,17 +43,17 @@ def test_each_patch_is_drawn_where_it_lies(slides, file):
 
 
 def test_an_image_covers_the_positions(slides):
-    call("assign x.h5 --select =a -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 --select =a -m m.npz --classifier c.h5 -o rows.h5")
     Image.new("L", (60, 40)).save("thumbnail.png")
-    refused("plot rows.h5 --image thumbnail.png -o x.png", saying=["500 x 300", "--image-size"])
-    refused("plot rows.h5 --image thumbnail.png --image-size 600x400 -o thumbnail.png", saying="inputs")
-    call("plot rows.h5 --image thumbnail.png --image-size 600x400 -o x.svg")
+    fails("plot rows.h5 --image thumbnail.png -o x.png", saying=["500 x 300", "--image-size"])
+    fails("plot rows.h5 --image thumbnail.png --image-size 600x400 -o thumbnail.png", saying="inputs")
+    run("plot rows.h5 --image thumbnail.png --image-size 600x400 -o x.svg")
     assert r"Contributions to $\tumour$" in Path("x.svg").read_text()
     figure = drawn("rows.h5", image="thumbnail.png", image_size=(600, 400))
     assert [list(axes.images[0].get_extent()) for axes in figure.axes[:3]] == [[0, 600, 400, 0]] * 3
 
     save_hdf5("sized.h5", {"descriptors": np.zeros((5, 2)), "keypoints": CORNERS, "image_size": [900, 600]})
-    call("assign sized.h5 -m m.npz -o rows.h5")
+    run("assign sized.h5 -m m.npz -o rows.h5")
     assert list(drawn("rows.h5", image="thumbnail.png").axes[0].images[0].get_extent()) == [0, 900, 600, 0]
 
 
@@ -71,10 +70,10 @@ def test_a_few_of_many_components_get_a_colour_each():
 
 def test_what_has_no_map_is_refused(slides):
     np.save("bare.npy", np.zeros((3, 2)))
-    call("assign bare.npy -m m.npz -o rows.csv")
-    refused("plot rows.csv -o x.png", saying="no positions")
+    run("assign bare.npy -m m.npz -o rows.csv")
+    fails("plot rows.csv -o x.png", saying="no positions")
     Path("rows.csv").write_text(Path("rows.csv").read_text() + "bare,3\n")
-    refused("plot rows.csv -o x.png", saying="4 numbers")
+    fails("plot rows.csv -o x.png", saying="4 numbers")
 
 
 def test_squares_follow_the_finest_lattice():

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_process import call, refused
-from support import command, save_hdf5, save_mixture
+from support import command, fails, run, save_hdf5, save_mixture
 
 from fvcli.cli.main import COMMANDS, fvcli
 from fvcli.engine import limits
@@ -41,7 +40,7 @@ def test_the_default_budget_grows_up_to_the_limit_and_says_so_once(monkeypatch, 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts():
     np.save("x.npy", np.full((5000, 2), np.nan, "f4"))
-    refused("kernel x.npy --memory 16M -o k.mat", saying="Give --memory 191M")
+    fails("kernel x.npy --memory 16M -o k.mat", saying="Give --memory 191M")
 
 
 def normal(*shape):
@@ -86,7 +85,7 @@ def images(count, side):
 
 
 def made_by(*arguments):
-    call(*arguments)
+    run(*arguments)
 
 
 # A line for each case: the command, and the steps that make its inputs, each a function and its arguments.

@@ -6,11 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.datasets import load_iris
-from support import command, load, save_packed
+from support import command, fails, load, run, save_packed
 
 from fvcli.mixture.gaussian import Diagonal, Full
 from fvcli.mixture.model import Model
@@ -22,7 +21,7 @@ GROUPS = np.split(IRIS, 3)
 
 
 def report(*arguments):
-    call(*arguments, "-o report.json")
+    run(*arguments, "-o report.json")
     return json.loads(Path("report.json").read_text())
 
 
@@ -113,7 +112,7 @@ def test_poisson_from_a_frequency_table():
 @pytest.mark.parametrize("value", [1.5, -1])
 def test_poisson_refuses_what_is_not_a_count(value):
     np.save("x.npy", [0, 2, value])
-    refused("mle x.npy --family poisson", saying=["x.npy", "row 2", "not a count"])
+    fails("mle x.npy --family poisson", saying=["x.npy", "row 2", "not a count"])
 
 
 @pytest.mark.parametrize(
@@ -130,10 +129,10 @@ def test_a_singular_covariance_is_reported_as_it_is(rows, cause):
     assert cause in only["singular"]
     assert only["log_likelihood"] is None
     assert_allclose(only["covariance"], np.cov(rows.T, ddof=0), atol=1e-14)
-    call("mle x.npy -o model.h5")
-    refused("encode x.npy -m model.h5", saying=["singular", "--shrinkage"])
-    call("mle x.npy --shrinkage 0.01 -o model.h5")
-    call("encode x.npy -m model.h5")
+    run("mle x.npy -o model.h5")
+    fails("encode x.npy -m model.h5", saying=["singular", "--shrinkage"])
+    run("mle x.npy --shrinkage 0.01 -o model.h5")
+    run("encode x.npy -m model.h5")
 
 
 def test_the_normal_posterior():
@@ -185,26 +184,26 @@ def test_the_map_estimate_tends_to_the_mle(options):
 
 
 def test_the_saved_model_is_the_mixture_of_the_classes():
-    call("mle groups.h5 --per-item -o model.h5")
+    run("mle groups.h5 --per-item -o model.h5")
     stored = load("model.h5")
     assert stored["labels"] == ["0", "1", "2"]
     assert_allclose(stored["covariances"][1], np.cov(GROUPS[1].T, ddof=0))
-    call("encode groups.h5 -m model.h5")
+    run("encode groups.h5 -m model.h5")
     assert load("groups.fv.h5")["vectors"].shape == (3, 3 * (1 + 4 + 10))
 
 
 @pytest.mark.parametrize("option", ["--shrinkage 0.9", "--ddof 1"])
 def test_a_bayesian_model_refuses_what_it_would_not_apply(option):
-    refused("mle groups.h5 --bayes -o m.h5", option, saying="MAP estimates", status=2)
-    call("mle groups.h5 --bayes --shard 0/1 -o part.h5", option)
-    refused("merge part.h5 -o m.h5", saying="MAP estimates", status=2)
+    fails("mle groups.h5 --bayes -o m.h5", option, saying="MAP estimates", status=2)
+    run("mle groups.h5 --bayes --shard 0/1 -o part.h5", option)
+    fails("merge part.h5 -o m.h5", saying="MAP estimates", status=2)
 
 
 def test_the_columns_travel_through_shards():
-    call("mle iris.csv --label-column kind -o whole.h5")
+    run("mle iris.csv --label-column kind -o whole.h5")
     for shard in range(2):
-        call(f"mle iris.csv --label-column kind --shard {shard}/2 -o part{shard}.h5")
-    call("merge part0.h5 part1.h5 -o merged.h5")
+        run(f"mle iris.csv --label-column kind --shard {shard}/2 -o part{shard}.h5")
+    run("merge part0.h5 part1.h5 -o merged.h5")
     assert load("merged.h5")["columns"] == load("whole.h5")["columns"] == ["a", "b", "c", "d"]
 
 
@@ -218,12 +217,12 @@ def test_many_classes_keep_one_covariance(options, monkeypatch):
     spelt_out = report(job)
     monkeypatch.setattr(estimates, "MOST_SPELT_OUT_VALUES", 40)
     for shard in range(2):
-        call(job, f"--shard {shard}/2 -o part{shard}.h5")
+        run(job, f"--shard {shard}/2 -o part{shard}.h5")
     for compact in (report(job), report("merge part0.h5 part1.h5")):
         assert "covariance" not in compact["classes"][0]
         assert_allclose(compact["covariance"], spelt_out["classes"][0]["covariance"], rtol=1e-9)
         assert compact["bic"] == pytest.approx(spelt_out["bic"], rel=1e-9)
-    call(job, "-o one.h5")
+    run(job, "-o one.h5")
     assert load("one.h5")["covariances"].shape == (1, 4, 4)
 
 

@@ -7,10 +7,9 @@ import matplotlib
 import numpy as np
 import pytest
 from drawing import drawn, legend_of
-from in_process import call, refused
 from matplotlib.image import imread
 from numpy.testing import assert_allclose
-from support import SAMPLE, save_mixture, save_packed
+from support import SAMPLE, fails, run, save_mixture, save_packed
 
 from fvcli.plots.style import colours
 
@@ -28,8 +27,8 @@ def save_flowers():
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_an_estimate_over_its_histogram(family):
     np.save("x.npy", np.random.default_rng(0).poisson(4, (200, 2)))
-    call(f"mle x.npy --family {family} -o model.h5")
-    call("plot model.h5 --data x.npy -o x.png")
+    run(f"mle x.npy --family {family} -o model.h5")
+    run("plot model.h5 --data x.npy -o x.png")
     assert imread("x.png").std() > 0.05
     figure = drawn("model.h5", data=("x.npy",))
     x, y = figure.axes[0].lines[0].get_data()
@@ -39,7 +38,7 @@ def test_an_estimate_over_its_histogram(family):
 
 def test_axes_are_named_and_points_have_their_class():
     values, classes = save_flowers()
-    call("mle x.csv --label-column kind -o model.h5")
+    run("mle x.csv --label-column kind -o model.h5")
     figure = drawn("model.h5", data=("x.csv",), label_column="kind")
     *histograms, plane = figure.axes
     assert [axes.get_xlabel() for axes in histograms] == ["age", "$width$", "height"]
@@ -61,7 +60,7 @@ def test_points_have_the_colour_of_their_ellipse():
 
 def test_projected_columns_do_not_take_the_tables_names():
     save_flowers()
-    call("fit-gmm x.csv --columns age,height -k 2 --pca 1 -o model.h5")
+    run("fit-gmm x.csv --columns age,height -k 2 --pca 1 -o model.h5")
     assert drawn("model.h5").axes[-1].get_xlabel() == "principal axis 1"
 
 
@@ -69,7 +68,7 @@ def test_ellipses_lie_at_two_deviations(model):
     save_mixture("m.npz", weights=[1], means=[[3, 4]], variances=[[1, 9]])
     (ellipse,) = drawn("m.npz").axes[-1].patches
     assert_allclose([*ellipse.center, ellipse.width, ellipse.height, ellipse.angle % 180], [3, 4, 4, 12, 0])
-    call("plot", model, "--data", SAMPLE, "-o x.pdf")
+    run("plot", model, "--data", SAMPLE, "-o x.pdf")
     assert Path("x.pdf").read_bytes().startswith(b"%PDF")
 
 
@@ -77,22 +76,22 @@ def test_a_large_kernel_is_ordered_by_label_and_reduced():
     classes = np.arange(1500) % 2
     np.save("x.npy", np.eye(2)[classes])
     np.savetxt("y.txt", classes, "%d")
-    call("kernel x.npy --labels y.txt")
+    run("kernel x.npy --labels y.txt")
     assert_allclose(
         drawn("x.kernel.h5").axes[0].images[0].get_array(), np.kron(np.eye(2), np.ones((250, 250)))
     )
-    refused("plot x.kernel.h5 --select x/0 -o x.png", saying="--select does not apply", status=2)
+    fails("plot x.kernel.h5 --select x/0 -o x.png", saying="--select does not apply", status=2)
 
 
 def test_labels_stay_text_and_pictures_repeat(model, sift, monkeypatch):
     monkeypatch.setitem(matplotlib.rcParams, "text.usetex", True)  # as a user's matplotlibrc may
     save_packed("x.h5", np.split(sift[:40], 4), labels=[r"$\nonsense$", "<script>", "_hidden", "草"])
-    call("encode x.h5 -m", model)
-    call("kernel x.fv.h5")
+    run("encode x.h5 -m", model)
+    run("kernel x.fv.h5")
     for file in ("x.fv.h5", "x.kernel.h5"):
-        assert "font lacks" in call("plot", file, "-o a.svg")
+        assert "font lacks" in run("plot", file, "-o a.svg").stderr
         picture = Path("a.svg").read_text()
         assert "<script>" not in picture
         assert {r"$\nonsense$", "_hidden"} <= set(re.findall(r"<!-- (.*) -->", picture))
-    call("plot x.kernel.h5 -o b.svg")
+    run("plot x.kernel.h5 -o b.svg")
     assert picture == Path("b.svg").read_text()

@@ -69,7 +69,8 @@ def test_no_imports_run_in_a_circle():
 
 
 def layer(module):
-    return max(place for place, name in enumerate(LAYERS) if f"{module}.".startswith(f"fvcli.{name}."))
+    holders = [name for name in LAYERS if f"{module}.".startswith(f"fvcli.{name}.")]
+    return LAYERS.index(max(holders, key=len))
 
 
 def test_imports_point_down():

@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
-from in_process import call, refused
 from PIL import Image
-from support import SAMPLE, load, save_hdf5, save_mixture
+from support import SAMPLE, fails, load, run, save_hdf5, save_mixture
 
 from fvcli.io.kinds import KINDS
 
@@ -20,12 +19,12 @@ def inputs(in_empty_folder):
     np.save("x.npy", random.normal(size=(4, 20, 3)).astype("f4"))
     Path("y.csv").write_text("name,label\nx/0,1\nx/1,2\nx/2,1\nx/3,2\n")
     save_mixture("m.npz", weights=[0.5, 0.5], means=random.normal(size=(2, 3)), variances=np.ones((2, 3)))
-    call("encode x.npy -m m.npz --labels y.csv -o v.h5")
+    run("encode x.npy -m m.npz --labels y.csv -o v.h5")
 
 
 def assert_kept(name, *arguments):
     before = Path(name).read_bytes()
-    refused(*arguments, "-o", name, saying=[name, "--force"])
+    fails(*arguments, "-o", name, saying=[name, "--force"])
     assert Path(name).read_bytes() == before
 
 
@@ -43,26 +42,26 @@ COMMANDS = {
 def test_each_output_is_replaced_by_its_own_kind_and_by_no_other(kind):
     for format in KINDS[kind].formats:
         for _ in range(2):
-            call(COMMANDS[kind], "--format", format, "-o", format)
+            run(COMMANDS[kind], "--format", format, "-o", format)
         for other in COMMANDS.keys() - {kind}:
             assert_kept(format, COMMANDS[other], "--format", KINDS[other].formats[0])
 
 
 @pytest.mark.parametrize("format", ["npy", "npz", "mat", "safetensors", "csv", "libsvm"])
 def test_other_options_replace_earlier_vectors(format):
-    call(f"encode x.npy -m m.npz -o out.{format}")
+    run(f"encode x.npy -m m.npz -o out.{format}")
     before = Path(f"out.{format}").read_bytes()
-    call(f"encode x.npy -m m.npz --parts means --select x/0 -o out.{format}")
+    run(f"encode x.npy -m m.npz --parts means --select x/0 -o out.{format}")
     assert Path(f"out.{format}").read_bytes() != before
 
 
 def test_an_unmarked_npy_of_the_right_shape_is_an_earlier_output():
     """That is how the first release wrote them."""
     np.save("out.npy", np.zeros((3, 14), "f4"))
-    call("encode x.npy -m m.npz -o out.npy")
+    run("encode x.npy -m m.npz -o out.npy")
     assert (np.load("out.npy") == load("v.h5")["vectors"]).all()
     np.save("gram.npy", np.zeros((4, 4), "f4"))
-    call("kernel v.h5 -o gram.npy")
+    run("kernel v.h5 -o gram.npy")
     assert np.load("gram.npy").all()
 
 
@@ -94,33 +93,33 @@ def test_the_files_of_users_are_kept():
     assert_kept("y.csv", "predict x.npy -m m.npz")
     Path("settings.json").write_text('{\n  "classes": []\n}')
     assert_kept("settings.json", "mle x.npy")
-    call("kernel v.h5 -o precious.h5 --force")
+    run("kernel v.h5 -o precious.h5 --force")
     assert "kernel" in load("precious.h5")
 
 
 def test_an_empty_file_is_replaced():
     Path("out").touch()
-    call("kernel v.h5 -o out")
+    run("kernel v.h5 -o out")
     assert "kernel" in load("out")
 
 
 @pytest.mark.parametrize("format", KINDS["picture"].formats)
 def test_pictures(format):
     for _ in range(2):
-        call(f"plot v.h5 -o out.{format}")
+        run(f"plot v.h5 -o out.{format}")
     Image.new("L", (2, 2)).save("photo.png")
     assert_kept("photo.png", "plot v.h5")
 
 
 @pytest.mark.parametrize("suffix", ["txt", "pt", "parquet", "csv.gz", "json", "PKL"])
 def test_a_suffix_that_promises_another_format(suffix):
-    refused("encode", SAMPLE, f"-m m.npz -o out.{suffix}", saying="cannot be written as", status=2)
+    fails("encode", SAMPLE, f"-m m.npz -o out.{suffix}", saying="cannot be written as", status=2)
 
 
 def test_suffixes_that_promise_nothing_or_only_text():
-    call("encode x.npy -m m.npz -o run.k2")
+    run("encode x.npy -m m.npz -o run.k2")
     assert "vectors" in load("run.k2")
-    call("mle x.npy -o estimate.txt")
+    run("mle x.npy -o estimate.txt")
     assert Path("estimate.txt").read_text().startswith("{")
-    call("encode x.npy -m m.npz --format libsvm -o train.txt")
+    run("encode x.npy -m m.npz --format libsvm -o train.txt")
     assert Path("train.txt").read_text().startswith("0 1:")

@@ -12,8 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from in_process import call, refused
-from support import command, save_hdf5, save_mixture, save_packed
+from support import command, fails, run, save_hdf5, save_mixture, save_packed
 
 from fvcli.errors import FvError
 from fvcli.io.write import checkpoint
@@ -45,7 +44,7 @@ def job(request, monkeypatch):
         if request.param == "encode":
             items[1][0] = items[-2][0] = np.nan
         shutil.copy(save_packed("x.h5", items), f"input-{version}.h5")
-        call(JOBS[request.param], f"-o unbroken-{version}.h5")
+        run(JOBS[request.param], f"-o unbroken-{version}.h5")
     return f"{JOBS[request.param]} -o out.h5 --resume"
 
 
@@ -67,7 +66,7 @@ def interrupt(monkeypatch):
 
         with monkeypatch.context() as patch, suppress(Killed):
             patch.setattr(Checkpoint, "save", save)
-            call(job)
+            run(job)
         assert saves["done"] >= 3
 
     return run_with
@@ -100,17 +99,17 @@ def assert_finished(version=0):
 def test_it_carries_on_to_the_same_bytes(job, interrupt):
     interrupt(job)
     assert not os.path.exists("out.h5")
-    assert "resuming after" in call(job.replace("--threads 1", "--threads 2"))
+    assert "resuming after" in run(job.replace("--threads 1", "--threads 2")).stderr
     assert_finished()
 
 
 @pytest.mark.parametrize("job", ["fit-gmm"], indirect=True)
 def test_a_fit_carries_on_with_its_own_start_and_preprocessing(job, interrupt):
     job = job.replace("--init m.npz", "-k 2 --root --pca 8 --restarts 1")
-    call(job)
+    run(job)
     os.replace("out.h5", "unbroken-0.h5")
     interrupt(job)
-    assert "resuming after" in call(job)
+    assert "resuming after" in run(job).stderr
     assert_finished()
 
 
@@ -120,7 +119,7 @@ def test_a_damaged_checkpoint_is_not_believed(job, interrupt):
         for how in ("cut", "flipped", "deleted"):
             interrupt(job)
             damage(next(FOLDER.glob(f"*.{suffix}")), how, random)
-            messages = call(job)
+            messages = run(job).stderr
             assert "resuming" not in messages
             assert "starts again" in messages or (suffix, how) == ("state", "deleted")
             assert_finished()
@@ -133,7 +132,7 @@ def test_a_change_drops_the_checkpoint(job, interrupt, change):
         before = os.stat("x.h5")
         swap_input(1)
         os.utime("x.h5", ns=(before.st_atime_ns, before.st_mtime_ns))
-    messages = call(job)
+    messages = run(job).stderr
     assert "checkpoint is dropped" in messages
     assert "resuming" not in messages
     assert_finished(int(change == "input"))
@@ -144,7 +143,7 @@ def test_a_change_behind_a_link_drops_it_too(job, interrupt):
     save_hdf5("x.h5", {key: h5py.ExternalLink("real.h5", key) for key in ("descriptors", "offsets")})
     interrupt(job)
     os.utime("real.h5", ns=(0, 1))
-    assert "checkpoint is dropped" in call(job)
+    assert "checkpoint is dropped" in run(job).stderr
 
 
 def test_an_input_that_changes_under_the_job_is_named(job, interrupt):
@@ -167,7 +166,7 @@ def test_two_live_jobs_never_share_a_checkpoint(job, interrupt):
 def test_rows_that_are_cut_under_the_job_are_not_published(job, interrupt):
     with pytest.raises(FvError, match="damaged while the job ran"):
         interrupt(job, lambda: os.truncate(next(FOLDER.glob("*.rows")), 0))
-    assert "starts again" in call(job)
+    assert "starts again" in run(job).stderr
     assert_finished()
 
 
@@ -184,15 +183,15 @@ def test_a_state_comes_back_exactly():
 
 def test_jobs_that_cannot_resume(model, sift):
     np.save("x.npy", sift[:9])
-    refused("encode x.npy --resume -o - -m", model, saying="needs an output file", status=2)
-    refused("fit-gmm x.npy --resume --shard 0/2 -o s.h5 --init", model, saying="--resume", status=2)
+    fails("encode x.npy --resume -o - -m", model, saying="needs an output file", status=2)
+    fails("fit-gmm x.npy --resume --shard 0/2 -o s.h5 --init", model, saying="--resume", status=2)
 
 
 def run_in_child(job):
     checkpoint.LEAST_INTERVAL = checkpoint.WORK_PER_SAVE = 0
     Path("started").touch()
     try:
-        Path("messages").write_text(call(job))
+        Path("messages").write_text(run(job).stderr)
     except FvError as error:
         Path("error").write_text(str(error))
 
@@ -247,7 +246,7 @@ def test_a_hundred_runs_with_kills_damage_and_swapped_inputs(job):
         elif not killed:
             assert "while the job ran" in Path("error").read_text()
             seen["error"] += 1
-        messages = call(job)
+        messages = run(job).stderr
         seen.update(word for word in ("resuming", "starts again", "is dropped") if word in messages)
         assert_finished(version)
     assert len(seen) == 4, f"the runs missed an outcome: {seen}"

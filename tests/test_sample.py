@@ -2,10 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
-from support import load
+from support import fails, load, run
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 
@@ -17,13 +16,13 @@ def table(in_empty_folder):
 
 
 def fitted(options):
-    call("fit-gmm iris.csv --label-column kind -k 1 --covariance full -o m.h5", options)
+    run("fit-gmm iris.csv --label-column kind -k 1 --covariance full -o m.h5", options)
 
 
 @pytest.mark.parametrize("options", ["", "--pca 4 --whiten"])
 def test_draws_are_in_the_space_of_the_data(options):
     fitted(options)
-    assert "space of the data" in call("sample m.h5 -n 10000 -o x.csv")
+    assert "space of the data" in run("sample m.h5 -n 10000 -o x.csv").stderr
     assert Path("x.csv").read_text().startswith("a,b,c,'=d\n")
     rows = np.loadtxt("x.csv", delimiter=",", skiprows=1)
     assert rows.shape == (10_000, 4)
@@ -34,14 +33,14 @@ def test_draws_are_in_the_space_of_the_data(options):
 @pytest.mark.parametrize(("options", "header"), [("--pca 2", "pc1,pc2\n"), ("--root", "root_a,root_b,")])
 def test_steps_that_cannot_be_undone_leave_the_space_of_the_mixture(options, header):
     fitted(options)
-    assert f"since {options.split()[0]} cannot be undone" in call("sample m.h5 -n 5 -o x.csv")
+    assert f"since {options.split()[0]} cannot be undone" in run("sample m.h5 -n 5 -o x.csv").stderr
     assert Path("x.csv").read_text().startswith(header)
 
 
 def test_every_format_has_the_same_rows_and_the_seed_changes_them():
     fitted("")
     for name in ("x.tsv", "x.npy", "x.h5", "other.npy --seed 1"):
-        call(f"sample m.h5 -n 20 -o {name}")
+        run(f"sample m.h5 -n 20 -o {name}")
     assert (np.loadtxt("x.tsv", skiprows=1) == np.load("x.npy")).all()
     assert (load("x.h5")["descriptors"] == np.load("x.npy")).all()
     assert (np.load("other.npy") != np.load("x.npy")).all()
@@ -51,23 +50,23 @@ def test_labelled_counts_give_their_model_back():
     np.savetxt(
         "counts.csv", [[1, 0], [3, 0], [40, 1], [60, 1], [50, 1]], "%d", ",", header="n,kind", comments=""
     )
-    call("mle counts.csv --label-column kind --family poisson -o m.h5")
-    call("sample m.h5 -n 2000 --with-labels -o x.csv")
-    call("mle x.csv --label-column label --family poisson -o again.h5")
+    run("mle counts.csv --label-column kind --family poisson -o m.h5")
+    run("sample m.h5 -n 2000 --with-labels -o x.csv")
+    run("mle x.csv --label-column label --family poisson -o again.h5")
     assert_allclose(load("again.h5")["rates"], [[2], [50]], rtol=0.08)
     assert_allclose(load("again.h5")["weights"], [0.4, 0.6], atol=0.04)
 
 
 def test_a_constant_column_stays_constant():
     np.save("x.npy", np.column_stack([IRIS[:, 0], np.full(150, 7)]))
-    call("fit-gmm x.npy -k 1 -o m.h5")
-    call("sample m.h5 -n 9 -o y.npy")
+    run("fit-gmm x.npy -k 1 -o m.h5")
+    run("sample m.h5 -n 9 -o y.npy")
     assert_allclose(np.load("y.npy")[:, 1], 7)
 
 
 def test_it_replaces_its_own_table_and_not_the_data():
     fitted("")
     for rows in (5, 7):
-        call(f"sample m.h5 -n {rows} --with-labels -o x.csv")
+        run(f"sample m.h5 -n {rows} --with-labels -o x.csv")
     assert len(Path("x.csv").read_text().splitlines()) == 8
-    refused("sample m.h5 -n 5 -o iris.csv", saying="--force")
+    fails("sample m.h5 -n 5 -o iris.csv", saying="--force")

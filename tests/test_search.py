@@ -6,10 +6,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
-from support import SAMPLE, load, save_hdf5
+from support import SAMPLE, fails, load, run, save_hdf5
 
 from fvcli.encode.vectors import open_vectors
 from fvcli.io.read.files import Files
@@ -50,16 +49,16 @@ def method(request, monkeypatch):
 @pytest.fixture
 def codes(vectors):
     """TYPE.h5 for each type, of 20 values: not a whole number of bytes of signs."""
-    call("fit-pca", vectors, "-d 20 -o pca.h5")
+    run("fit-pca", vectors, "-d 20 -o pca.h5")
     for type in TYPES:
-        call("reduce", vectors, f"-m pca.h5 --type {type} -o {type}.h5")
+        run("reduce", vectors, f"-m pca.h5 --type {type} -o {type}.h5")
 
 
 @pytest.mark.parametrize("shape", [(300, 130), (130, 300)])
 def test_the_axes_are_those_of_scikit_learn(shape, method, small_tiles):
     rows = spread_out(*shape)
     np.save("x.npy", rows)
-    call("fit-pca x.npy -d 8 --threads 1")
+    run("fit-pca x.npy -d 8 --threads 1")
     expected = PCA(8, svd_solver="full").fit(rows.astype("f8"))
     found = load("x.pca.h5")
     assert_allclose(found["mean"], expected.mean_, rtol=1e-12)
@@ -68,7 +67,7 @@ def test_the_axes_are_those_of_scikit_learn(shape, method, small_tiles):
     with h5py.File("x.pca.h5") as file:
         kept = json.loads(file.attrs["report"])["variance_kept"]
     assert kept == pytest.approx(expected.explained_variance_ratio_.sum(), rel=1e-5)
-    call("fit-pca x.npy -d 8 --threads 3 --memory 200M -o other.h5")
+    run("fit-pca x.npy -d 8 --threads 3 --memory 200M -o other.h5")
     assert content("other.h5") == content("x.pca.h5")
 
 
@@ -76,7 +75,7 @@ def test_the_iteration_keeps_nearly_all_that_it_could_of_a_flat_spectrum(monkeyp
     monkeypatch.setattr(pca, "MOST_EXACT", 0)
     rows = np.random.default_rng(0).normal(size=(400, 600)).astype("f4")
     np.save("x.npy", rows)
-    call("fit-pca x.npy -d 30")
+    run("fit-pca x.npy -d 30")
     best = PCA(30, svd_solver="full").fit(rows).explained_variance_.sum()
     assert np.var(rows @ load("x.pca.h5")["projection"].T, axis=0, ddof=1).sum() > 0.999 * best
 
@@ -87,8 +86,8 @@ def test_the_units_do_not_matter(scale, method):
     np.save("x.npy", rows)
     np.save("scaled.npy", rows * np.float32(scale))
     for name in ("x", "scaled"):
-        call(f"fit-pca {name}.npy -d 4 --whiten 1")
-        call(f"reduce {name}.npy -m {name}.pca.h5")
+        run(f"fit-pca {name}.npy -d 4 --whiten 1")
+        run(f"reduce {name}.npy -m {name}.pca.h5")
     assert_allclose(load("scaled.reduced.h5")["vectors"], load("x.reduced.h5")["vectors"], atol=1e-3)
 
 
@@ -97,8 +96,8 @@ def test_reduce_centres_projects_whitens_and_returns_to_unit_length(power):
     rows = spread_out(40, 5000)
     np.save("x.npy", rows[:30])
     np.save("new.npy", rows[30:])
-    call("fit-pca x.npy -d 6", f"--whiten {power}" if power else "")
-    call("reduce new.npy -m x.pca.h5")
+    run("fit-pca x.npy -d 6", f"--whiten {power}" if power else "")
+    run("reduce new.npy -m x.pca.h5")
     fitted = PCA(6, svd_solver="full").fit(rows[:30].astype("f8"))
     expected = unit(fitted.transform(rows[30:]) / np.sqrt(fitted.explained_variance_) ** power)
     found = load("new.reduced.h5")["vectors"]
@@ -110,11 +109,11 @@ def test_a_rotation_keeps_the_kernel_and_lets_signs_tell_angles(shape):
     np.save("x.npy", spread_out(*shape))
     kernels = {}
     for name, option in (("axes", ""), ("rotated", "--rotate")):
-        call(f"fit-pca x.npy -d 128 {option} -o pca.h5")
+        run(f"fit-pca x.npy -d 128 {option} -o pca.h5")
         for type in ("float32", "sign"):
-            said = call(f"reduce x.npy -m pca.h5 --type {type} -o codes.h5")
+            said = run(f"reduce x.npy -m pca.h5 --type {type} -o codes.h5").stderr
             assert ("--rotate" in said) == ((name, type) == ("axes", "sign"))
-            call("kernel codes.h5 -o k.npy")
+            run("kernel codes.h5 -o k.npy")
             kernels[name, type] = np.load("k.npy")
     assert_allclose(kernels["rotated", "float32"], kernels["axes", "float32"], atol=1e-5)
     by_angle = 1 - 2 * np.arccos(kernels["axes", "float32"].clip(-1, 1)) / np.pi
@@ -125,23 +124,23 @@ def test_a_rotation_keeps_the_kernel_and_lets_signs_tell_angles(shape):
 def test_more_axes_than_there_are(method):
     rows = spread_out(60, 50)
     np.save("x.npy", rows)
-    refused("fit-pca x.npy -d 51", saying="Give -d 50 or less")
-    refused("fit-pca x.npy --select 'x/?' -d 10", saying="10 vectors have at most 9 axes")
-    refused("fit-pca x.npy --select x/1 -d 1", saying="one vector")
+    fails("fit-pca x.npy -d 51", saying="Give -d 50 or less")
+    fails("fit-pca x.npy --select 'x/?' -d 10", saying="10 vectors have at most 9 axes")
+    fails("fit-pca x.npy --select x/1 -d 1", saying="one vector")
     np.save("x.npy", np.tile(rows[:4], (15, 1)))
-    refused("fit-pca x.npy -d 5 --whiten 1", saying="only 3 axes")
+    fails("fit-pca x.npy -d 5 --whiten 1", saying="only 3 axes")
     np.save("x.npy", np.tile(rows[0], (60, 1)))
-    refused("fit-pca x.npy -d 1", saying="all its vectors are the same")
+    fails("fit-pca x.npy -d 1", saying="all its vectors are the same")
 
 
 def test_a_vector_that_is_not_finite_is_named():
     rows = spread_out(10, 8)
     np.save("x.npy", rows)
-    call("fit-pca x.npy -d 2")
+    run("fit-pca x.npy -d 2")
     rows[7, 3] = np.inf
     np.save("bad.npy", rows)
     for line in ("fit-pca bad.npy -d 2", "reduce bad.npy -m x.pca.h5", "reduce bad.npy --type sign"):
-        refused(line, saying="item 'bad/7'")
+        fails(line, saying="item 'bad/7'")
 
 
 def test_what_each_type_stores_and_stands_for(vectors, codes):
@@ -154,7 +153,7 @@ def test_what_each_type_stores_and_stands_for(vectors, codes):
         assert_array_equal(stored["sign"][key], load(vectors)[key])
     signs = np.where(exact > 0, 1, -1) / np.sqrt(20)
     for type, values, error in [("float16", exact, 1e-3), ("int8", exact, 0.015), ("sign", signs, 1e-6)]:
-        call(f"kernel {type}.h5 -o k.npy")
+        run(f"kernel {type}.h5 -o k.npy")
         assert_allclose(np.load("k.npy"), values @ values.T, atol=error)
     assert_allclose(open_vectors(Files(), "sign.h5").read(slice(5, 19)), signs[:, 5:19], rtol=1e-6)
 
@@ -163,8 +162,8 @@ def test_what_each_type_stores_and_stands_for(vectors, codes):
 def test_long_vectors_need_no_pca(vectors, type):
     exact = load(vectors)["vectors"]
     assert exact.shape[1] > products.READ_BYTES // 4
-    call("reduce", vectors, f"--type {type} -o codes.h5")
-    call("kernel codes.h5 -o k.npy")
+    run("reduce", vectors, f"--type {type} -o codes.h5")
+    run("kernel codes.h5 -o k.npy")
     values = exact if type == "int8" else unit(np.where(exact > 0, 1, -1))
     assert_allclose(np.load("k.npy"), values @ values.T, atol=0.01 if type == "int8" else 1e-4)
 
@@ -174,94 +173,94 @@ def test_int8_codes_of_different_gains_mix():
     peaked = np.eye(1, 300)
     np.save("even.npy", even)
     np.save("peaked.npy", peaked)
-    call("reduce even.npy --type int8 -o even.h5")
-    call("reduce even.npy --type int8 -o codes.npy")
-    call("reduce peaked.npy --type int8 -o peaked.h5")
+    run("reduce even.npy --type int8 -o even.h5")
+    run("reduce even.npy --type int8 -o codes.npy")
+    run("reduce peaked.npy --type int8 -o peaked.h5")
     assert 64 <= np.abs(np.load("codes.npy")).max() <= 127
     assert_array_equal(load("peaked.h5")["vectors"], 127 * peaked)
     for name in ("even.h5", "codes.npy"):
-        call("kernel", name, "peaked.h5 -o k.npy")
+        run("kernel", name, "peaked.h5 -o k.npy")
         assert_allclose(np.load("k.npy"), even @ peaked.T, atol=1e-3)
-    call("merge even.h5 peaked.h5 -o all.h5")
+    run("merge even.h5 peaked.h5 -o all.h5")
     assert_allclose(open_vectors(Files(), "all.h5").read(), [*even, *peaked], atol=0.005)
 
 
 def test_int8_never_rounds_a_vector_away():
     np.save("x.npy", [np.eye(1, 90_000)[0], np.ones(90_000)])
-    refused("reduce x.npy --type int8", saying=["item 'x/1'", "float16"])
+    fails("reduce x.npy --type int8", saying=["item 'x/1'", "float16"])
 
 
 def test_a_vector_of_zeros_stays_so():
     np.save("x.npy", np.array([[0, 0], [3e30, 4e30]], "f4"))
-    call("reduce x.npy --type float16 -o y.npy")
+    run("reduce x.npy --type float16 -o y.npy")
     assert_array_equal(np.load("y.npy"), np.array([[0, 0], [0.6, 0.8]], "f2"))
 
 
 @pytest.mark.parametrize("type", TYPES[1:])
 def test_classifiers_take_codes(vectors, codes, type):
-    call(f"fit-classifier {type}.h5 --select 'train/*' -C 10 -o c.h5")
-    call(f"predict {type}.h5 -m c.h5 -o codes.csv")
+    run(f"fit-classifier {type}.h5 --select 'train/*' -C 10 -o c.h5")
+    run(f"predict {type}.h5 -m c.h5 -o codes.csv")
     values = open_vectors(Files(), f"{type}.h5").read()
     plain = {key: load(vectors)[key] for key in ("names", "labels")}
     save_hdf5("plain.h5", {"vectors": values, **plain})
-    call("fit-classifier plain.h5 --select 'train/*' -C 10 -o plain.c.h5")
-    call("predict plain.h5 -m plain.c.h5 -o plain.csv")
+    run("fit-classifier plain.h5 --select 'train/*' -C 10 -o plain.c.h5")
+    run("predict plain.h5 -m plain.c.h5 -o plain.csv")
     assert content("codes.csv") == content("plain.csv")
-    refused("predict float32.h5 -m c.h5", saying="different reductions")
+    fails("predict float32.h5 -m c.h5", saying="different reductions")
 
 
 def test_plot_takes_codes(codes):
-    call("plot sign.h5 -o sign.svg")
+    run("plot sign.h5 -o sign.svg")
     assert b"<svg" in content("sign.svg")
 
 
 def test_different_reductions_never_mix(vectors, codes):
-    call("fit-pca", vectors, "-d 20 --whiten 0.5 -o white.h5")
-    call("reduce", vectors, "-m white.h5 --type int8 -o other.h5")
-    call("reduce", vectors, "--type float16 -o long.h5")
+    run("fit-pca", vectors, "-d 20 --whiten 0.5 -o white.h5")
+    run("reduce", vectors, "-m white.h5 --type int8 -o other.h5")
+    run("reduce", vectors, "--type float16 -o long.h5")
     for pair in ("int8.h5 other.h5", "int8.h5 float16.h5", f"long.h5 {vectors}"):
-        refused("kernel", pair, "-o k.h5", saying="different reductions")
-        refused("merge", pair, "-o all.h5", saying="different reductions")
-    refused("reduce long.h5 -m pca.h5", saying="different reductions")
-    refused("reduce sign.h5 --type int8", saying="cannot bring back", status=2)
-    refused("reduce", vectors, "-m", vectors, saying="not a PCA")
+        fails("kernel", pair, "-o k.h5", saying="different reductions")
+        fails("merge", pair, "-o all.h5", saying="different reductions")
+    fails("reduce long.h5 -m pca.h5", saying="different reductions")
+    fails("reduce sign.h5 --type int8", saying="cannot bring back", status=2)
+    fails("reduce", vectors, "-m", vectors, saying="not a PCA")
 
 
 def test_a_pca_takes_only_its_own_kind_of_vectors(model, codes):
-    call("encode", SAMPLE, "-m", model, "--power 1 -o linear.h5")
-    refused("reduce linear.h5 -m pca.h5", saying="differ in their options: power")
+    run("encode", SAMPLE, "-m", model, "--power 1 -o linear.h5")
+    fails("reduce linear.h5 -m pca.h5", saying="differ in their options: power")
 
 
 def test_codes_can_be_made_in_two_steps(codes):
-    call("reduce float32.h5 --type sign -o later.h5")
+    run("reduce float32.h5 --type sign -o later.h5")
     assert content("later.h5") == content("sign.h5")
 
 
 @pytest.mark.parametrize("type", ["int8", "sign"])
 @pytest.mark.parametrize("format", ["npy", "npz", "mat", "safetensors"])
 def test_exported_codes_are_read_back_as_codes(vectors, type, format):
-    call("fit-pca", vectors, "-d 16 -o pca.h5")
+    run("fit-pca", vectors, "-d 16 -o pca.h5")
     for suffix in ("h5", format):
-        call("reduce", vectors, f"-m pca.h5 --type {type} -o codes.{suffix}")
-    call("kernel codes.h5 codes.h5 -o expected.npy")
-    call(f"kernel codes.{format} codes.h5 -o found.npy")
+        run("reduce", vectors, f"-m pca.h5 --type {type} -o codes.{suffix}")
+    run("kernel codes.h5 codes.h5 -o expected.npy")
+    run(f"kernel codes.{format} codes.h5 -o found.npy")
     assert_array_equal(np.load("found.npy"), np.load("expected.npy"))
-    refused("reduce", vectors, f"--type {type} -o codes.csv", saying="csv cannot hold", status=2)
+    fails("reduce", vectors, f"--type {type} -o codes.csv", saying="csv cannot hold", status=2)
 
 
 def test_codes_that_do_not_fit_their_record(codes):
     with h5py.File("sign.h5", "r+") as file:
         file.attrs["options"] = file.attrs["options"].replace('"length": 20', '"length": 200')
-    refused("kernel sign.h5", saying="does not hold 200 values in sign")
+    fails("kernel sign.h5", saying="does not hold 200 values in sign")
 
 
 @pytest.mark.parametrize("type", TYPES)
 def test_faiss_takes_the_arrays_as_they_are(vectors, type):
     faiss = pytest.importorskip("faiss")
-    call("fit-pca", vectors, "-d 24 -o pca.h5")
-    call("reduce", vectors, f"-m pca.h5 --type {type} -o codes.npy")
-    call("kernel codes.npy -o kernel.npy")
-    call("kernel codes.npy --top 5 -o top.h5")
+    run("fit-pca", vectors, "-d 24 -o pca.h5")
+    run("reduce", vectors, f"-m pca.h5 --type {type} -o codes.npy")
+    run("kernel codes.npy -o kernel.npy")
+    run("kernel codes.npy --top 5 -o top.h5")
     codes = np.load("codes.npy")
     index = faiss.IndexBinaryFlat(24) if type == "sign" else faiss.IndexFlatIP(24)
     index.add(codes)
@@ -300,34 +299,34 @@ def test_pairs_never_hold_an_item_with_itself():
     np.fill_diagonal(scores, -np.inf)
     order = np.argsort(-scores, axis=1)
     for top in (1, 3, 100):  # each replaces the last
-        call(f"kernel x.h5 --top {top} --format pairs" + " --force" * (top == 3))
+        run(f"kernel x.h5 --top {top} --format pairs" + " --force" * (top == 3))
         expected = [f"{names[i]} {names[j]}" for i in range(30) for j in order[i, : min(top, 29)]]
         assert Path("x.kernel.txt").read_text().splitlines() == expected
-    call("kernel x.h5 --select db/0.jpg --select-columns 'db/1?.jpg' --top 4 -o pairs.txt")
+    run("kernel x.h5 --select db/0.jpg --select-columns 'db/1?.jpg' --top 4 -o pairs.txt")
     assert len(Path("pairs.txt").read_text().splitlines()) == 4
-    refused("kernel x.h5 --format pairs", saying="--top N", status=2)
+    fails("kernel x.h5 --format pairs", saying="--top N", status=2)
 
 
 def test_pairs_refuse_names_that_their_readers_would_split():
     for name in ("my photo.jpg", "#1.jpg"):
         named("x.h5", ["a.jpg", name])
-        refused("kernel x.h5 --top 1 -o pairs.txt", saying=repr(name))
+        fails("kernel x.h5 --top 1 -o pairs.txt", saying=repr(name))
 
 
 def test_pairs_replace_only_pairs():
     named("x.h5", list("abcd"))
     for _ in range(2):
-        call("kernel x.h5 --top 1 -o pairs.txt")
+        run("kernel x.h5 --top 1 -o pairs.txt")
     for text in ("a cat\nb dog\n", "a b\nb a\nb c\nb d\n", "Some notes of mine\n"):
         Path("mine.txt").write_text(text)
-        refused("kernel x.h5 --top 2 -o mine.txt", saying="--force")
+        fails("kernel x.h5 --top 2 -o mine.txt", saying="--force")
 
 
 def test_colmap_reads_the_pairs():
     pycolmap = pytest.importorskip("pycolmap")
     names = [f"db/{i}.jpg" for i in range(6)]
     named("x.h5", names)
-    call("kernel x.h5 --top 2 -o pairs.txt")
+    run("kernel x.h5 --top 2 -o pairs.txt")
     with pycolmap.Database.open("colmap.db") as database:
         camera = database.write_camera(
             pycolmap.Camera(model="SIMPLE_PINHOLE", width=9, height=9, params=[9, 4, 4])
@@ -343,43 +342,43 @@ def test_colmap_reads_the_pairs():
 def halves(vectors):
     """Codes of all the items in whole.h5, and of its first and last ones in a.h5 and b.h5."""
     names = load(vectors)["names"]
-    call("reduce", vectors, "--type sign -o whole.h5")
+    run("reduce", vectors, "--type sign -o whole.h5")
     for path, some in (("a.h5", names[:10]), ("b.h5", names[10:])):
         Path("some.txt").write_text("\n".join(some))
-        call("reduce", vectors, "--type sign --select @some.txt -o", path)
+        run("reduce", vectors, "--type sign --select @some.txt -o", path)
 
 
 def test_a_collection_grows_in_place(halves):
-    call("merge a.h5 b.h5 -o all.h5")
+    run("merge a.h5 b.h5 -o all.h5")
     assert content("all.h5") == content("whole.h5")
-    call("merge a.h5 b.h5 -o all.h5")
-    call("merge a.h5 b.h5 -o a.h5")
+    run("merge a.h5 b.h5 -o all.h5")
+    run("merge a.h5 b.h5 -o a.h5")
     assert content("a.h5") == content("whole.h5")
-    refused("merge a.h5 b.h5 -o a.h5", saying="already in a.h5")
+    fails("merge a.h5 b.h5 -o a.h5", saying="already in a.h5")
     assert content("a.h5") == content("whole.h5")
 
 
 def test_merge_loses_nothing_that_its_output_held(halves):
     before = content("a.h5")
-    refused("merge -o a.h5 b.h5", saying="10 vectors that the result would lack")
-    refused("merge a.h5 b.h5 -o a.h5 --format npy", saying="lose its names")
+    fails("merge -o a.h5 b.h5", saying="10 vectors that the result would lack")
+    fails("merge a.h5 b.h5 -o a.h5 --format npy", saying="lose its names")
     Path("list").write_text("a.h5\nb.h5\n")
-    refused("merge @list -o list --force", saying="one of the inputs")
+    fails("merge @list -o list --force", saying="one of the inputs")
     assert content("a.h5") == before
     Path("mine.h5").write_bytes(before)
     with h5py.File("mine.h5", "r+") as file:
         file["gps"] = np.zeros((10, 2))
-    refused("merge mine.h5 b.h5 -o mine.h5", saying="also holds gps")
-    call("merge -o a.h5 b.h5 --force")
+    fails("merge mine.h5 b.h5 -o mine.h5", saying="also holds gps")
+    run("merge -o a.h5 b.h5 --force")
     assert content("a.h5") == content("b.h5")
 
 
 def test_a_collection_in_hlocs_layout_grows_too(model, vectors):
     for part in ("train", "test"):
-        call("encode", SAMPLE, "-m", model, f"--select '{part}/*' --format hloc -o {part}.h5")
-    refused("merge train.h5 test.h5 -o train.h5", saying="Add --format hloc")
-    call("merge train.h5 test.h5 -o train.h5 --format hloc")
-    call("merge train.h5 -o all.h5")
+        run("encode", SAMPLE, "-m", model, f"--select '{part}/*' --format hloc -o {part}.h5")
+    fails("merge train.h5 test.h5 -o train.h5", saying="Add --format hloc")
+    run("merge train.h5 test.h5 -o train.h5 --format hloc")
+    run("merge train.h5 -o all.h5")
     found = load("all.h5")
     expected = load(vectors)
     order = [found["names"].index(name) for name in expected["names"]]
@@ -389,20 +388,20 @@ def test_a_collection_in_hlocs_layout_grows_too(model, vectors):
 
 def test_merge_takes_only_vectors_that_belong_together(model, vectors, sift):
     np.save("new.npy", sift[:50])
-    refused("merge", vectors, "new.npy -o all.h5", saying="new.npy: it is not a shard, nor vectors")
-    call("encode new.npy -m", model, "--power 1")
-    refused("merge", vectors, "new.fv.h5 -o all.h5", saying="differ in their options: power")
-    call("encode new.npy -m", model)
-    refused("merge", vectors, "new.fv.h5 -o all.h5", saying="new.fv.h5 has none")
+    fails("merge", vectors, "new.npy -o all.h5", saying="new.npy: it is not a shard, nor vectors")
+    run("encode new.npy -m", model, "--power 1")
+    fails("merge", vectors, "new.fv.h5 -o all.h5", saying="differ in their options: power")
+    run("encode new.npy -m", model)
+    fails("merge", vectors, "new.fv.h5 -o all.h5", saying="new.fv.h5 has none")
 
 
 def test_an_item_is_no_longer_skipped_once_it_is_added(model, sift):
     np.save("a.npy", sift[:50])
     for name in ("b.npy", "c.npy"):
         Path(name).write_text("broken")
-    call("encode a.npy b.npy c.npy --on-error skip -o all.h5 -m", model)
+    run("encode a.npy b.npy c.npy --on-error skip -o all.h5 -m", model)
     np.save("b.npy", sift[50:99])
-    call("encode b.npy -m", model)
-    call("merge all.h5 b.fv.h5 -o all.h5")
+    run("encode b.npy -m", model)
+    run("merge all.h5 b.fv.h5 -o all.h5")
     assert load("all.h5")["names"] == ["a", "b"]
     assert load("all.h5")["skipped_names"] == ["c"]

@@ -4,21 +4,20 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose
-from support import SAMPLE, distance, load, report, save_packed
+from support import SAMPLE, distance, fails, load, report, run, save_packed
 
 
 def shards(count, *arguments):
     """Runs them, and returns their names out of order."""
     for i in range(count):
-        call(*arguments, f"--shard {i}/{count} -o part{i}.h5")
+        run(*arguments, f"--shard {i}/{count} -o part{i}.h5")
     return " ".join(f"part{i}.h5" for i in np.random.default_rng(0).permutation(count))
 
 
 def assert_merges_exactly(count, *arguments, output="h5"):
-    call(*arguments, f"-o whole.{output}")
-    call("merge", shards(count, *arguments), f"-o merged.{output}")
+    run(*arguments, f"-o whole.{output}")
+    run("merge", shards(count, *arguments), f"-o merged.{output}")
     assert Path(f"merged.{output}").read_bytes() == Path(f"whole.{output}").read_bytes()
 
 
@@ -55,15 +54,15 @@ def test_kernels(given, output):
 
 @pytest.mark.parametrize("options", ["", "--adapt 16", "--sample 10000"])
 def test_an_em_step(model, options):
-    call("fit-gmm", SAMPLE, "--init", model, options, "--max-iter 1 -o whole.h5")
-    call("merge", shards(4, "fit-gmm", SAMPLE, "--init", model, options), "-o merged.h5")
+    run("fit-gmm", SAMPLE, "--init", model, options, "--max-iter 1 -o whole.h5")
+    run("merge", shards(4, "fit-gmm", SAMPLE, "--init", model, options), "-o merged.h5")
     for name in ("weights", "means", "variances"):
         assert_allclose(load("merged.h5")[name], load("whole.h5")[name], rtol=1e-10, atol=1e-12)
 
 
 def test_an_estimate():
-    call("merge", shards(4, "mle", SAMPLE, "--bayes"), "-o merged.json")
-    call("mle", SAMPLE, "--bayes -o whole.json")
+    run("merge", shards(4, "mle", SAMPLE, "--bayes"), "-o merged.json")
+    run("mle", SAMPLE, "--bayes -o whole.json")
     merged, whole = (json.loads(Path(name).read_text()) for name in ("merged.json", "whole.json"))
     for ours, theirs in zip(merged["classes"], whole["classes"], strict=True):
         assert (ours["label"], ours["n"]) == (theirs["label"], theirs["n"])
@@ -71,21 +70,21 @@ def test_an_estimate():
 
 
 def test_shards_from_different_processors(model, vectors):
-    call("encode", SAMPLE, "-m", model, "--shard 0/2 -o a.h5")
-    call("encode", SAMPLE, "-m", model, "--shard 1/2 -o b.h5 --backend numpy")
-    call("merge a.h5 b.h5 -o merged.h5")
+    run("encode", SAMPLE, "-m", model, "--shard 0/2 -o a.h5")
+    run("encode", SAMPLE, "-m", model, "--shard 1/2 -o b.h5 --backend numpy")
+    run("merge a.h5 b.h5 -o merged.h5")
     assert distance(load("merged.h5")["vectors"], load(vectors)["vectors"]) < 5e-4
 
 
 def test_an_incomplete_set_is_refused(model, sift, vectors):
     save_packed("x.h5", np.split(sift[:60], 6))
     shards(6, "encode x.h5 -m", model)
-    refused("merge part0.h5 part4.h5 -o out.h5", saying="Run these indices again: 1-3,5")
-    refused("merge . part2.h5 -o out.h5", saying="x.h5: it is not a shard")
+    fails("merge part0.h5 part4.h5 -o out.h5", saying="Run these indices again: 1-3,5")
+    fails("merge . part2.h5 -o out.h5", saying="x.h5: it is not a shard")
     everything = " ".join(f"part{i}.h5" for i in range(6))
     Path("copy.h5").write_bytes(Path("part2.h5").read_bytes())
-    refused("merge", everything, "copy.h5 -o out.h5", saying="shard 2 is repeated: part2.h5 and copy.h5")
-    call("fit-gmm", SAMPLE, "-k 2 -o other.h5")
+    fails("merge", everything, "copy.h5 -o out.h5", saying="shard 2 is repeated: part2.h5 and copy.h5")
+    run("fit-gmm", SAMPLE, "-k 2 -o other.h5")
     os.mkdir("elsewhere")
     save_packed("elsewhere/x.h5", np.split(sift[60:120], 6))
     foreign = {
@@ -94,8 +93,8 @@ def test_an_incomplete_set_is_refused(model, sift, vectors):
         f"elsewhere/x.h5 -m {model}": "input list",
     }
     for given, what in foreign.items():
-        call("encode", given, "--shard 0/6 -o part0.h5")
-        refused(
+        run("encode", given, "--shard 0/6 -o part0.h5")
+        fails(
             "merge",
             everything,
             "-o out.h5",
@@ -103,12 +102,12 @@ def test_an_incomplete_set_is_refused(model, sift, vectors):
         )
     assert not os.path.exists("out.h5")
     for command in ("kernel", "kernel -o k.h5 " + str(vectors), "fit-classifier", "plot -o x.png"):
-        refused(command, "part1.h5", saying="only shard 1/6")
-    refused("mle part1.h5::vectors", saying="only shard 1/6")
+        fails(command, "part1.h5", saying="only shard 1/6")
+    fails("mle part1.h5::vectors", saying="only shard 1/6")
     assert report("info part1.h5 --json")["shard"] == "1/6"
 
 
 def test_a_folder_of_shards_is_not_taken_for_descriptors(model):
     os.mkdir("d")
-    call("encode", SAMPLE, "-m", model, "--shard 0/2 -o d/0.h5")
-    refused("mle d", saying="no item")
+    run("encode", SAMPLE, "-m", model, "--shard 0/2 -o d/0.h5")
+    fails("mle d", saying="no item")

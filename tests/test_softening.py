@@ -6,10 +6,9 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from in_process import call, refused
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
-from support import SAMPLE, catalog_of, distance, encode, load, save_packed
+from support import SAMPLE, catalog_of, distance, encode, fails, load, run, save_packed
 
 from fvcli import FisherVectorEncoder
 from fvcli.engine.executor import Machine
@@ -38,7 +37,7 @@ def fitted(items, **options):
 
 def accuracies(items, options=""):
     save_packed("x.h5", items, labels=LABELS)
-    call("evaluate x.h5 --shots 4 --repeats 2 -o r.json", options)
+    run("evaluate x.h5 --shots 4 --repeats 2 -o r.json", options)
     with open("r.json") as file:
         return [result["accuracy"] for result in json.load(file)["results"]]
 
@@ -57,9 +56,9 @@ def test_sparse_maps_keep_what_their_mean_keeps():
 
 
 def test_sift_is_left_alone_and_mixes_with_improved():
-    assert "need no softening" in call("fit-gmm", SAMPLE, "-k 4 --max-iter 1 -o m.h5")
-    call("encode", SAMPLE, "-m m.h5 -o auto.h5")
-    call("encode", SAMPLE, "-m m.h5 --preset improved -o improved.h5")
+    assert "need no softening" in run("fit-gmm", SAMPLE, "-k 4 --max-iter 1 -o m.h5").stderr
+    run("encode", SAMPLE, "-m m.h5 -o auto.h5")
+    run("encode", SAMPLE, "-m m.h5 --preset improved -o improved.h5")
     with open("auto.h5", "rb") as auto, open("improved.h5", "rb") as improved:
         assert auto.read() == improved.read()
 
@@ -114,16 +113,16 @@ def test_the_model_stays_the_fit_and_only_auto_softens(covariance):
 def test_files_shards_and_python_agree():
     items = tokens()
     save_packed("x.h5", items)
-    assert "temperature" in call("fit-gmm x.h5 -k 4 -o m.h5")
-    call("encode x.h5 -m m.h5 -o v.h5")
+    assert "temperature" in run("fit-gmm x.h5 -k 4 -o m.h5").stderr
+    run("encode x.h5 -m m.h5 -o v.h5")
     assert_array_equal(FisherVectorEncoder(4).fit_transform(items), load("v.h5")["vectors"])
     for shard in (0, 1):
-        call(f"fit-gmm x.h5 --init m.h5 --shard {shard}/2 -o part{shard}.h5")
-    call("merge part0.h5 part1.h5 -o next.h5")
+        run(f"fit-gmm x.h5 --init m.h5 --shard {shard}/2 -o part{shard}.h5")
+    run("merge part0.h5 part1.h5 -o next.h5")
     with h5py.File("m.h5") as before, h5py.File("next.h5") as after:
         assert after.attrs["softening"] == before.attrs["softening"]
-    call("encode x.h5 -m m.h5 --preset improved -o improved.h5")
-    refused("kernel v.h5 improved.h5 -o k.h5", saying="softening")
+    run("encode x.h5 -m m.h5 --preset improved -o improved.h5")
+    fails("kernel v.h5 improved.h5 -o k.h5", saying="softening")
 
 
 def test_a_high_temperature_gives_the_weights(mixture, sift):

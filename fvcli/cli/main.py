@@ -68,26 +68,27 @@ def _fail(message: str, status: int = 1) -> NoReturn:
     sys.exit(status)
 
 
-def _prepare_process() -> None:
+def main() -> None:
     # fvcli runs its own threads. Left alone, BLAS would start one for every core of the node.
     for library in ("OPENBLAS_NUM", "MKL_NUM", "OMP_NUM", "VECLIB_MAXIMUM"):
         os.environ[f"{library}_THREADS"] = "1"
     # Searching the freshly imported modules for cycles, on the way in and out, is a fifth of a short run.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    execute(sys.argv[1:])
+
+
+def execute(arguments: list[str]) -> None:
+    """Run one command line, with its messages on standard error. It ends in SystemExit."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Prefixed())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
-
-
-def main() -> None:
-    _prepare_process()
     if not hasattr(signal, "SIGHUP"):  # the first of the POSIX facilities that it needs
         _fail("this system is not supported: fvcli runs on Linux and macOS, and on Windows under WSL")
     try:
         with ending_on_signals():
-            fvcli(prog_name="fvcli")
+            fvcli(arguments, prog_name="fvcli")
     except FvError as error:
         _fail(str(error), 2 if isinstance(error, UsageError) else 1)
     except MemoryError:
