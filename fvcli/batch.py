@@ -45,3 +45,10 @@ class Rows(NamedTuple):
             None if weights[0] is None else np.concatenate(weights),
             None if positions[0] is None else np.concatenate(positions),
         )
+
+
+class Batch(NamedTuple):
+    """The rows of several items, end to end. Item i has the rows from `offsets[i]` to `offsets[i + 1]`."""
+
+    rows: Rows  # on a card, its values may be a tensor
+    offsets: np.ndarray  # (items + 1,) int64

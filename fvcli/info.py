@@ -110,7 +110,7 @@ def _about_descriptors(files: Files, argument: str, options: InputOptions) -> Fa
         "file": argument,
         "kind": kind_of(first) or "descriptors",
         "format": first.description,
-        "origin": catalog.origin,
+        "origin": catalog.stages.origin,
         "options": recorded(first, "options"),
         "files": len(catalog.sources),
         "datasets": [] if isinstance(first, Table) else _distinct(array.key for array in arrays if array.key),

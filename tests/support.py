@@ -72,9 +72,13 @@ def report(*arguments):
 
 
 def load(path):
-    """Every dataset of an HDF5 file, with strings as lists."""
+    """Every dataset of an HDF5 file's own stage, with strings as lists."""
     with h5py.File(path) as file:
-        return {name: d.asstr()[:].tolist() if d.dtype == object else d[()] for name, d in file.items()}
+        return {
+            name: d.asstr()[:].tolist() if d.dtype == object else d[()]
+            for name, d in file.items()
+            if name != "pipeline"
+        }
 
 
 def save_hdf5(path, datasets):

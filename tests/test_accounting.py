@@ -19,6 +19,7 @@ from fvcli.errors import FvError
 from fvcli.info import about
 from fvcli.io.read.files import Files
 from fvcli.io.read.opening import InputOptions
+from fvcli.io.stages import Stages
 from fvcli.mixture.gaussian import Diagonal
 from fvcli.mixture.model import Model
 
@@ -141,7 +142,7 @@ def test_evidence_turns_a_matlab_matrix():
     check(read("x.mat", "y.mat"), {"x": TALL, "y": TALL[:200]})
     for dims, expected in {12: TALL, 275: TALL.T}.items():
         found = catalog("x.mat", drop_rows=1)
-        found.require_for(model_of(dims))
+        model_of(dims).check(found)
         check(rows_of(found), {"x": expected[1:]})
     scipy.io.savemat("d2.mat", {"descriptors": A, "keypoints": np.ones((5, 3))})
     check(read("d2.mat"), {"d2": A})
@@ -159,7 +160,7 @@ def test_labels_in_the_same_file_are_no_item(caplog):
 def test_a_square_beside_keypoints_is_not_guessed():
     np.savez("x.npz", descriptors=SQUARE, keypoints=SQUARE[:, :2])
     with pytest.raises(FvError, match="--layout DN"):
-        catalog("x.npz").require_for(model_of(8))
+        model_of(8).check(catalog("x.npz"))
 
 
 def test_batches_of_one_are_named_as_their_files():
@@ -217,7 +218,7 @@ def test_named_columns_are_matched_by_name():
     check(read("a.csv", "b.csv"), {"a": [[1, 2]], "b": [[3, 4]]})
     found = catalog("a.csv", "b.csv")
     assert found.columns == ("x", "y")
-    found.require_for(model_of(2, columns=("y", "x")))
+    model_of(2, columns=("y", "x")).check(found)
     check(rows_of(found), {"a": [[2, 1]], "b": [[4, 3]]})
     with pytest.raises(FvError, match="its columns are x, z"):
         read("a.csv", "c.csv")
@@ -229,8 +230,8 @@ def test_origins_do_not_mix():
         with h5py.File(save_packed(name, [A], groups=["p"]), "a") as file:
             file.attrs.update(fvcli_kind="descriptors", origin=json.dumps({"layer": layer}))
     found = catalog("a.h5", "b.h5")
-    assert (found.origin, found.groups) == ({"layer": 9}, ["p", "p"])
+    assert (found.stages.origin, found.groups) == ({"layer": 9}, ["p", "p"])
     with pytest.raises(FvError, match="layer 9 against 6"):
-        found.require_for(model_of(8, origin={"layer": 6}))
+        model_of(8, stages=Stages().plus("extractor", {"origin": {"layer": 6}})).check(found)
     with pytest.raises(FvError, match="layer 9 against 6"):
         read(".")

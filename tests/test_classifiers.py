@@ -16,7 +16,7 @@ from support import SAMPLE, fails, load, run, save_packed
 
 
 def predict(*arguments):
-    messages = run("predict", *arguments, "-o predictions.csv")
+    messages = run("predict", *arguments, "-o predictions.csv").stderr
     header, *rows = csv.reader(Path("predictions.csv").read_text().splitlines())
     return header, np.array(rows), messages
 
@@ -125,7 +125,7 @@ def save_vectors(values, labels, **columns):
 
 
 def cross_validated(*options):
-    messages = run("fit-classifier x.npy --labels y.csv", *options)
+    messages = run("fit-classifier x.npy --labels y.csv", *options).stderr
     return float(re.search(r"cross-validated accuracy ([\d.]+)%", messages)[1]), messages
 
 

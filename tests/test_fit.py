@@ -157,7 +157,7 @@ def test_adapting_is_not_called_unconverged():
 def test_a_range_keeps_the_lowest_bic_and_rounding_makes_no_spike():
     np.savetxt("petals.csv", IRIS[:, 2:], "%.1f", ",", header="length,width", comments="")
     messages = run("fit-gmm petals.csv -k 2-5 --covariance full --restarts 2").stderr
-    table = [line.split() for line in messages.splitlines()[:5]]
+    table = [line.split()[1:] for line in messages.splitlines()[:5]]
     assert [row[0] for row in table] == ["K", "2", "3", "4", "5"]
     assert table[2][-1] == "best"
     assert float(table[2][-2]) == pytest.approx(353.5, abs=0.1)

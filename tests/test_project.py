@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # From the bottom up. A backend computes what a recipe asks for, so those two modules lie under the backends.
 ORDER = """
     errors progress options digest batch io mixture encode.options encode.recipe backends engine extract
-    fit mle encode search pipeline learn assign plots info merge sklearn torch cli
+    fit mle encode search learn assign pipeline plots info merge sklearn torch cli
 """
 LAYERS = ORDER.split()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 from itertools import chain
 
 import numpy as np
@@ -15,6 +16,7 @@ from fvcli.io.arrays import Container
 from fvcli.io.containers import open_container
 from fvcli.io.read.files import Files
 from fvcli.io.source import reading
+from fvcli.io.stages import Stages
 from fvcli.io.text import composed
 from fvcli.io.write.existing import Existing
 from fvcli.io.write.joining import SKIPPED
@@ -29,15 +31,18 @@ NAMED_FORMATS = ("h5", "npz", "mat", "safetensors", "hloc")  # those that hold n
 def collection_sheet(parts: list[Vectors]) -> Sheet:
     """All but the values of the `parts`, one under the other, if they belong together."""
     first = parts[0]
-    for part in parts[1:]:
-        _require_same_making(first, part)
+    stages = reduce(Stages.merged, (part.stages for part in parts))
+    for part in parts:
+        _require_same_making(first, part, stages)
     _require_new_names(parts)
     sorted_by_name = any(part.sorted_by_name for part in parts)
     reduction = _common_reduction(parts)
     options = reduction.added_to(first.options) if reduction else first.options or {}
-    attrs = attributes("vectors", first.model, options, sorted_by_name=int(sorted_by_name))
+    attrs = attributes(
+        "vectors", first.model, options, sorted_by_name=int(sorted_by_name), **stages.attributes
+    )
     dtype = np.result_type(*(part.matrix.dtype for part in parts))
-    return Sheet(attrs, first.matrix.shape[1], dtype, _joined_datasets(parts))
+    return Sheet(attrs, first.matrix.shape[1], dtype, _joined_datasets(parts), stages)
 
 
 def collection_pieces(parts: list[Vectors]) -> Iterator[np.ndarray]:
@@ -91,13 +96,13 @@ def _require_same_layout(output: Output, container: Container, held: Vectors) ->
         raise FvError(f"{output.target}: as {output.format} it would lose its names or its model", remedy)
     if held.apart and output.format != "hloc":
         raise FvError(f"{output.target}: it is in hloc's layout, which it would lose", "Add --format hloc.")
-    own = {"vectors", "counts", *(stored.key for stored in held.apart or ())}
+    own = {"vectors", "counts", *(stored.key for stored in held.apart or ()), *held.stages.datasets}
     if others := [stored.key for stored in container.arrays() if stored.key not in own]:
         raise FvError(f"{output.target}: it also holds {listing(others)}, which it would lose", remedy)
 
 
-def _require_same_making(first: Vectors, other: Vectors) -> None:
-    other.require_like(first.file, first.length, first.model, first.options)
+def _require_same_making(first: Vectors, other: Vectors, stages: Stages) -> None:
+    other.require_like(first.file, first.length, first.model, first.options, stages)
     # That passes what one of them cannot tell. But the collection would claim it for all of its vectors.
     if _making(first) != _making(other):
         cause = f"{first.file} and {other.file} do not record the same model and options"

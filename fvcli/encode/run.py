@@ -12,6 +12,7 @@ import numpy as np
 
 from fvcli.encode.encoder import Encoder, open_encoder
 from fvcli.encode.options import VectorOptions
+from fvcli.encode.recipe import Recipe
 from fvcli.encode.vectors import Vectors, skipped_datasets
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
@@ -22,11 +23,13 @@ from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
 from fvcli.io.read.opening import InputOptions
 from fvcli.io.source import Source
+from fvcli.io.stages import Stages
 from fvcli.io.write.existing import Shape
 from fvcli.io.write.matrices import Sheet, check_fits, check_records_skipped, export
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes
 from fvcli.io.write.scratch import Journal, unnamed_file
+from fvcli.mixture.file import model_record
 
 log = logging.getLogger("fvcli")
 ITEM_COST = 100  # rows: finishing and writing a vector takes about as long as scoring this many
@@ -57,6 +60,7 @@ def encoded(catalog: Catalog, encoder: Encoder, machine: Machine, output: Output
             model=encoder.recipe.model.fingerprint,
             options=encoder.options,
             inputs=kept.fingerprint(),
+            stages=stages_of(catalog.stages, encoder.recipe),
         )
 
 
@@ -78,7 +82,14 @@ def encode(
     output = job.start(catalog, fingerprint, encoder.options, reading, shape=_shape(catalog, encoder))
 
     items = catalog.items
-    attrs = attributes("vectors", fingerprint, encoder.options, sorted_by_name=int(catalog.sorted_by_name))
+    stages = stages_of(catalog.stages, encoder.recipe)
+    attrs = attributes(
+        "vectors",
+        fingerprint,
+        encoder.options,
+        sorted_by_name=int(catalog.sorted_by_name),
+        **stages.attributes,
+    )
     if job.shard:
         items = items[plan.share(job.shard, [item.rows + ITEM_COST for item in items])]
         attrs |= job.shard.attributes(catalog.fingerprint(), precision=encoder.dtype.name)
@@ -86,7 +97,7 @@ def encode(
             catalog.skipped = []  # every shard has found these, and the first records them
 
     def sheet(kept: list[Item]) -> Sheet:
-        return Sheet(attrs, length, encoder.dtype, _datasets(catalog, kept))
+        return Sheet(attrs, length, encoder.dtype, _datasets(catalog, kept), stages)
 
     check_fits(output, sheet(items), job.machine.admit)
     blocks = encoder.blocks(catalog, items)
@@ -111,6 +122,12 @@ def encode(
     skipped = f"; {len(catalog.skipped)} skipped" if catalog.skipping else ""
     rows = sum(item.rows for item in items)
     log.info("%d vectors of length %d from %d rows%s", len(items), length, rows, skipped)
+
+
+def stages_of(rows: Stages, recipe: Recipe) -> Stages:
+    """All that makes vectors: the stages of their `rows`, the model and the recipe."""
+    whitener = {} if recipe.whitener is None else {"whitener": recipe.whitener}
+    return rows.plus("model", *model_record(recipe.model)).plus("recipe", recipe.recorded, whitener)
 
 
 def _shape(catalog: Catalog, encoder: Encoder) -> Shape:

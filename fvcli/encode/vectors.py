@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from fvcli.io.read.labels import label_names
 from fvcli.io.read.opening import InputOptions
 from fvcli.io.read.selection import select
 from fvcli.io.source import DAMAGED, Source, reading
+from fvcli.io.stages import Stages
 from fvcli.io.write.existing import Existing
 from fvcli.io.write.joining import SKIPPED, join_matrices
 from fvcli.io.write.marks import NPY_HEADER_BYTES, npy_kind
@@ -61,6 +62,7 @@ class Vectors:
     groups: list[str] | None = None  # such as patients
     apart: list[Stored] | None = None  # each (F,), where the file has an array for each item and no matrix
     counts: np.ndarray | None = None  # of each item's descriptors
+    stages: Stages = field(default_factory=Stages)  # all that made them
 
     @property
     def file(self) -> str:
@@ -141,12 +143,15 @@ class Vectors:
         for _ in self.pieces():
             pass
 
-    def require_like(self, file: str, length: int, model: str, options: dict[str, Any] | None) -> None:
+    def require_like(
+        self, file: str, length: int, model: str, options: dict[str, Any] | None, stages: Stages
+    ) -> None:
         """Refuse to mix these vectors with those behind `file`, as far as both can tell."""
         remedy = "Encode both with the same model and options."
         if self.model and model and self.model != model:
             cause = f"{self.file} comes from model {self.model}, and {file} from another, {model}"
             raise FvError(cause, remedy)
+        self.stages.require_like(stages, f"{self.file} and {file}")
         ours = recipe_of(self.options)
         theirs = recipe_of(options)
         if ours and theirs and ours != theirs:
@@ -212,7 +217,12 @@ def read_vectors(files: Files, container: Container, inside: str = "", stem: str
         vectors = _find(container, inside, stem)
         files.find_linked(container)
         options = with_defaults(recorded(container, "options")) if kind else _npy_options(vectors)
-        vectors = replace(vectors, model=container.attributes.get("model_fingerprint", ""), options=options)
+        vectors = replace(
+            vectors,
+            model=container.attributes.get("model_fingerprint", ""),
+            options=options,
+            stages=Stages.of(container),
+        )
         _require_fitting_codes(vectors)
     if not kind:
         remark = "%s: reading its rows as %d vectors of length %d"

@@ -12,10 +12,11 @@ import numpy as np
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container, Stored
 from fvcli.io.containers import open_container, read, recorded
+from fvcli.io.kinds import FORMAT_VERSION
 from fvcli.io.shards import read_from, unmarked
 from fvcli.io.source import DAMAGED, Source, reading
 from fvcli.io.write.publish import Output, append
-from fvcli.io.write.records import FORMAT_VERSION, hdf5_writer, to_json
+from fvcli.io.write.records import hdf5_writer, to_json
 from fvcli.progress import progress
 
 PIECE_VALUES = 1 << 20

@@ -164,7 +164,7 @@ class Fit:
         return replace(
             model,
             options=asdict(self.options),
-            origin=self.catalog.origin or known.origin,
+            stages=self.catalog.stages,
             columns=self.catalog.columns or known.columns,
         )
 

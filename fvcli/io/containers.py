@@ -14,8 +14,8 @@ from fvcli.io.arrays import Container, Index, Stored, json_object, read_plain, s
 from fvcli.io.formats import colmap, hdf5, kaldi, npy, pytorch, safetensors, table, texmex
 from fvcli.io.formats import matlab as matlab5
 from fvcli.io.formats import matlab as matlab73
+from fvcli.io.kinds import FORMAT_VERSION
 from fvcli.io.source import DAMAGED, Source, explained
-from fvcli.io.write.records import FORMAT_VERSION
 
 # The first that recognises a file reads it, so a format comes before any that it is built on.
 CONTAINERS: tuple[type[Container], ...] = (

@@ -16,6 +16,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import NamedTuple
 
+FORMAT_VERSION = 2
 MATRIX_FORMATS = ("h5", "npy", "npz", "mat", "csv", "tsv", "libsvm")
 
 

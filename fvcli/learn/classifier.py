@@ -12,6 +12,7 @@ from fvcli.errors import FvError
 from fvcli.io.arrays import Container
 from fvcli.io.containers import numbers, read, recorded
 from fvcli.io.source import DAMAGED, reading
+from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import attributes, to_json, write_record
 from fvcli.mixture.base import softmax
@@ -26,6 +27,7 @@ class Classifier:
     vector_options: dict[str, Any]
     report: dict[str, Any]
     training_marks: frozenset[int] = field(default_factory=frozenset)  # see `marks` in train.py
+    stages: Stages = field(default_factory=Stages)  # all that made its training vectors
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         """(items, classes), from vectors (items, F)."""
@@ -34,14 +36,20 @@ class Classifier:
 
 def save_classifier(output: Output, classifier: Classifier) -> None:
     report = to_json(classifier.report)
-    attrs = attributes("classifier", classifier.model, classifier.vector_options, report=report)
+    attrs = attributes(
+        "classifier",
+        classifier.model,
+        classifier.vector_options,
+        report=report,
+        **classifier.stages.attributes,
+    )
     datasets = {
         "coefficients": classifier.coefficients,
         "intercepts": classifier.intercepts,
         "classes": list(classifier.classes),
         "training_marks": np.array(sorted(classifier.training_marks), np.int64),
     }
-    write_record(output, attrs, datasets)
+    write_record(output, attrs, datasets | classifier.stages.datasets)
 
 
 def read_classifier(container: Container) -> Classifier:
@@ -60,4 +68,5 @@ def read_classifier(container: Container) -> Classifier:
             vector_options=with_defaults(recorded(container, "options")),
             report=recorded(container, "report"),
             training_marks=frozenset(read(marks).tolist() if marks else ()),
+            stages=Stages.of(container),
         )

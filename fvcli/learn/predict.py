@@ -52,7 +52,9 @@ def _classify_vectors(
     output = job.start()
     length = classifier.coefficients.shape[1]
     for vectors in files:
-        vectors.require_like(classifier_file, length, classifier.model, classifier.vector_options)
+        vectors.require_like(
+            classifier_file, length, classifier.model, classifier.vector_options, classifier.stages
+        )
     names = [name for vectors in files for name in vectors.names]
     if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
         raise FvError(f"several items are named {listing(repeated)}", "Encode them with --names path.")

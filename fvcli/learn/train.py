@@ -202,7 +202,9 @@ def fit_classifier(job: Job, file: str, options: ClassifierOptions, reading: Inp
     with located(vectors.file):
         targets = targets_of(vectors.labels, vectors.groups)
     classifier = train(vectors, targets, options, job.machine)
-    save_classifier(output, replace(classifier, training_marks=frozenset(marks(vectors))))
+    save_classifier(
+        output, replace(classifier, training_marks=frozenset(marks(vectors)), stages=vectors.stages)
+    )
 
     count = len(vectors.names)
     held_out = classifier.report.get("cross_validated_accuracy")

@@ -14,6 +14,7 @@ from fvcli.io.read.arguments import split_path
 from fvcli.io.read.discover import MEANS, VARIANCES, WEIGHTS
 from fvcli.io.read.files import Files
 from fvcli.io.source import DAMAGED, reading
+from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes, to_json, write_record
 from fvcli.mixture.base import Mixture
@@ -42,15 +43,23 @@ def model_record(model: Model) -> tuple[dict[str, Any], Datasets]:
         datasets["labels"] = list(model.classes)
     if model.columns:
         datasets["columns"] = list(model.columns)
-    described = {"family": model.mixture.name, "root": int(steps.root), "positions": int(steps.positions)}
-    if model.origin:
-        described["origin"] = to_json(model.origin)
+    described: dict[str, Any] = {
+        "family": model.mixture.name,
+        "root": int(steps.root),
+        "positions": int(steps.positions),
+    }
+    if model.stages.origin:
+        described["origin"] = to_json(model.stages.origin)
+    if steps.arcsinh:
+        described["arcsinh"] = steps.arcsinh
     if softening := model.softening:
         datasets["activity"] = softening.activity
         described["softening"] = to_json({name: getattr(softening, name) for name in SOFTENING})
     kind = "estimate" if model.classes else "mixture"
     described["report"] = to_json(model.report)
-    return attributes(kind, model.fingerprint, model.options, **described), datasets
+    return attributes(
+        kind, model.fingerprint, model.options, **described, **model.stages.attributes
+    ), datasets
 
 
 class SavedRecipe(NamedTuple):
@@ -125,7 +134,7 @@ def read_model(container: Container, inside: str = "", *, centres: bool = False)
         history=tuple(history),
         report=recorded(container, "report"),
         options=recorded(container, "options"),
-        origin=recorded(container, "origin"),
+        stages=Stages.of(container),
         columns=tuple(container.texts("columns") or ()),
         softening=_softening(container, mixture.dims),
     )
@@ -138,13 +147,14 @@ def _optional(container: Container, key: str) -> list[float]:
 def _preprocess(container: Container, dims: int) -> Preprocess:
     root = bool(container.attributes["root"])
     positions = bool(container.attributes["positions"])
+    arcsinh = container.attributes.get("arcsinh")
     if not container.array("pca_projection"):
-        return Preprocess(root, positions=positions)
+        return Preprocess(root, positions=positions, arcsinh=arcsinh)
     projection = numbers(container, "pca_projection")
     origin = numbers(container, "pca_origin")
     if projection.shape != (dims - 2 * positions, origin.size):
         raise FvError("its PCA does not fit its mixture", DAMAGED)
-    return Preprocess(root, projection, origin, positions)
+    return Preprocess(root, projection, origin, positions, arcsinh)
 
 
 def _softening(container: Container, dims: int) -> Softening | None:

@@ -11,6 +11,7 @@ import numpy as np
 from fvcli.batch import Rows
 from fvcli.digest import digest
 from fvcli.io.read.catalog import Catalog
+from fvcli.io.stages import Stages
 from fvcli.mixture.base import Mixture
 from fvcli.mixture.preprocess import Preprocess
 from fvcli.mixture.softening import Softening
@@ -27,7 +28,7 @@ class Model:
     history: tuple[float, ...] = ()  # the mean log-likelihood of a row, by iteration
     report: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)
-    origin: dict[str, Any] = field(default_factory=dict)  # what made the training descriptors, if known
+    stages: Stages = field(default_factory=Stages)  # what made the training rows, if known
     columns: tuple[str, ...] = ()  # the names of the training table's columns, if it had any
     softening: Softening | None = None  # what its vectors need under the preset auto
 
@@ -41,6 +42,7 @@ class Model:
             steps.origin,
             steps.positions,
             self.constant,
+            *([steps.arcsinh] if steps.arcsinh else []),  # other models keep their fingerprints
         )
 
     @property
@@ -64,7 +66,11 @@ class Model:
 
     def check(self, catalog: Catalog, positions: bool = False) -> None:
         """Check that it can take these descriptors, and measure their positions if they are needed."""
-        catalog.require_origin(self.origin, "the model's training descriptors")
+        if self.stages.origin:
+            origin = {"extractor": self.stages.origin}
+            catalog.require_extracted_like(origin, "the model's training descriptors")
+            if not catalog.stages.origin:  # whoever gives them to this model vouches for them
+                catalog.stages = Stages(extractor=self.stages["extractor"], **catalog.stages)
         catalog.match_columns(self.columns)
         catalog.require(self.input_dims, positions or self.preprocess.positions)
 

@@ -1,4 +1,4 @@
-"""What a model does to descriptors before its mixture sees them: root, PCA, positions."""
+"""What a model does to descriptors before its mixture sees them: arcsinh, root, PCA, positions."""
 
 from __future__ import annotations
 
@@ -20,10 +20,11 @@ class Preprocess:
     projection: np.ndarray | None = None  # (D, input dimensions)
     origin: np.ndarray | None = None  # (input dimensions,), subtracted before the projection
     positions: bool = False
+    arcsinh: float | None = None  # the cofactor c of asinh(x / c), which comes before the other steps
 
     @property
     def changes_rows(self) -> bool:
-        return self.root or self.positions or self.projection is not None
+        return bool(self.arcsinh) or self.root or self.positions or self.projection is not None
 
     def apply(self, rows: Rows, double: bool = False) -> Rows:
         """In float32 when that holds the input exactly, unless `double`."""
@@ -31,7 +32,7 @@ class Preprocess:
             return rows
         values = rows.values
         least_type = np.dtype("f8" if double else "f4")
-        if self.root or self.projection is not None:
+        if self.arcsinh or self.root or self.projection is not None:
             with np.errstate(all="ignore"):
                 values = self._transform(values, np.promote_types(values.dtype, least_type))
                 if not np.isfinite(values).all():  # float32 overflowed
@@ -42,6 +43,8 @@ class Preprocess:
         return rows._replace(values=values)
 
     def _transform(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        if self.arcsinh:
+            values = np.arcsinh(np.divide(values, self.arcsinh, dtype=dtype))
         result = signed_root(values, dtype) if self.root else values.astype(dtype)
         if self.projection is not None and self.origin is not None:
             if self.origin.any():

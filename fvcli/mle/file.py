@@ -8,6 +8,7 @@ from typing import Any
 
 from fvcli.errors import FvError, UsageError, listing
 from fvcli.io.read.labels import sort_labels
+from fvcli.io.stages import Stages
 from fvcli.io.write.existing import Existing
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import write_json
@@ -28,7 +29,7 @@ class Provenance:
     """What is known of the rows besides their values."""
 
     columns: tuple[str, ...] = ()
-    origin: dict[str, Any] = field(default_factory=dict)
+    stages: Stages = field(default_factory=Stages)
     notes: dict[str, Any] = field(default_factory=dict)  # for the report
 
 
@@ -64,7 +65,7 @@ def write_estimate(
             classes=tuple(estimates.labels),
             report=summary,  # the file holds the estimates as arrays
             options=asdict(options),
-            origin=provenance.origin,
+            stages=provenance.stages,
             columns=provenance.columns,
         )
         save_model(output, model)

@@ -64,7 +64,7 @@ def mle(
         (min(len(_classes([s.item for s in b.spans], per_item)), b.rows) for b in blocks), default=0
     )
     needed = task_bytes(dims, 0) + 8 * TALLY_COPIES * scatter.values(in_a_block, dims)
-    provenance = Provenance(catalog.columns, catalog.origin, catalog.skip_report)
+    provenance = Provenance(catalog.columns, catalog.stages, catalog.skip_report)
 
     job.machine.admit(estimate_bytes(scatter, len(classes), dims, output))
     with job.machine.executor(

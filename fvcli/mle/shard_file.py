@@ -11,9 +11,10 @@ from fvcli.io.arrays import Container
 from fvcli.io.containers import numbers, recorded
 from fvcli.io.shards import read_from
 from fvcli.io.source import Source
+from fvcli.io.stages import Stages
 from fvcli.io.write.matrices import Admit
 from fvcli.io.write.publish import Output
-from fvcli.io.write.records import Datasets, attributes, to_json, write_record
+from fvcli.io.write.records import Datasets, attributes, write_record
 from fvcli.mixture.moments import Moments
 from fvcli.mle.file import Provenance, estimate_bytes, require_savable, write_estimate
 from fvcli.mle.options import MleOptions
@@ -36,8 +37,9 @@ def write_tallies(
         datasets["pooled_scatter"] = tallies.pooled
     if provenance.columns:
         datasets["columns"] = list(provenance.columns)
-    origin = {"origin": to_json(provenance.origin)} if provenance.origin else {}
-    write_record(output, attributes("tallies", "", asdict(options), **job, **origin), datasets)
+    write_record(
+        output, attributes("tallies", "", asdict(options), **job, **provenance.stages.attributes), datasets
+    )
 
 
 def read_tallies(container: Container) -> Tallies:
@@ -78,4 +80,4 @@ def _shape(container: Container) -> list[tuple[Scatter, int]]:
 
 
 def _provenance(container: Container) -> Provenance:
-    return Provenance(tuple(container.texts("columns") or ()), recorded(container, "origin"))
+    return Provenance(tuple(container.texts("columns") or ()), Stages.of(container))

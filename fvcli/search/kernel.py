@@ -99,10 +99,12 @@ def write_kernel(
 ) -> None:
     left = product.left
     columns = product.columns
-    left.require_like(columns.file, columns.length, columns.model, columns.options)
+    left.require_like(columns.file, columns.length, columns.model, columns.options, columns.stages)
     kind = "neighbours" if top else "kernel"
     options = with_defaults(left.options or columns.options or {})
-    attrs = attributes(kind, left.model or columns.model, options)
+    attrs = attributes(
+        kind, left.model or columns.model, options, **left.stages.merged(columns.stages).attributes
+    )
     row_sides = sides(len(left.rows))
     if shard:
         inputs = left.fingerprint() + columns.fingerprint()

@@ -19,6 +19,7 @@ from fvcli.io.containers import kind_of, numbers, recorded
 from fvcli.io.read.files import Files
 from fvcli.io.read.opening import InputOptions
 from fvcli.io.source import DAMAGED, reading
+from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes, hdf5_writer, to_json
 from fvcli.io.write.scratch import scratch_for
@@ -37,6 +38,7 @@ class Pca:
     rotated: bool
     model: str  # these two are those of the vectors that it was fitted on
     vector_options: dict[str, Any]
+    stages: Stages
 
     @property
     def file(self) -> str:
@@ -85,6 +87,7 @@ def _read_pca(container: Container) -> Pca:
         rotated=bool(recorded(container, "report").get("rotated")),
         model=attrs["model_fingerprint"],
         vector_options=with_defaults(recorded(container, "options")),
+        stages=Stages.of(container),
     )
 
 
@@ -113,8 +116,9 @@ def fit_pca(
         vectors.options or {},
         pca_fingerprint=digest(vectors.reduction, centred.mean, eigenvalues, weights),
         report=to_json({"vectors": count, "variance_kept": kept, "whiten": whiten, "rotated": rotate}),
+        **vectors.stages.attributes,
     )
-    datasets = {"mean": centred.mean, "variances": eigenvalues / (count - 1)}
+    datasets = {"mean": centred.mean, "variances": eigenvalues / (count - 1), **vectors.stages.datasets}
     with scratch_for(output, vectors.length, np.dtype("f4")) as scratch:
         for column, tile in projection_tiles(centred, weights, machine):
             scratch.write(0, column, tile)

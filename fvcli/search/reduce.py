@@ -16,6 +16,7 @@ from fvcli.errors import FvError, UsageError, located
 from fvcli.io.containers import read
 from fvcli.io.read.opening import InputOptions
 from fvcli.io.source import DAMAGED
+from fvcli.io.stages import Stages
 from fvcli.io.write.matrices import Sheet, check_fits, export
 from fvcli.io.write.records import attributes
 from fvcli.mixture.moments import total
@@ -37,7 +38,7 @@ def reduce(
     vectors = open_vectors(job.files, file).choose(job.files, reading)
     pca = load_pca(job.files, model) if model else None
     if pca:
-        vectors.require_like(pca.file, len(pca.mean), pca.model, pca.vector_options)
+        vectors.require_like(pca.file, len(pca.mean), pca.model, pca.vector_options, pca.stages)
         if type == "sign" and not pca.rotated:
             log.warning("the signs of principal axes search poorly: fit %s again with --rotate", pca.file)
     reduction = Reduction(pca.fingerprint, type, pca.dims) if pca else _retyped(vectors, type)
@@ -51,8 +52,11 @@ def reduce(
         reduction = reduction._replace(gain=gain_for(peak))
 
     options = reduction.added_to(vectors.options)
-    attrs = attributes("vectors", vectors.model, options, sorted_by_name=int(vectors.sorted_by_name))
-    sheet = Sheet(attrs, reduction.width, reduction.dtype, vectors.datasets())
+    stages = Reduce(pca, reduction).after(vectors.stages.merged(pca.stages) if pca else vectors.stages)
+    attrs = attributes(
+        "vectors", vectors.model, options, sorted_by_name=int(vectors.sorted_by_name), **stages.attributes
+    )
+    sheet = Sheet(attrs, reduction.width, reduction.dtype, vectors.datasets(), stages)
     check_fits(output, sheet, job.machine.admit)
     export(output, sheet, Reduce(pca, reduction).all_of(vectors, job.machine.local))
     size = reduction.width * reduction.dtype.itemsize
@@ -77,6 +81,12 @@ class Reduce:
 
     pca: Pca | None
     reduction: Reduction
+
+    def after(self, stages: Stages) -> Stages:
+        """The `stages` and this one. Codes can be reduced again, so these stages are numbered."""
+        number = 1 + sum(name.startswith("reduction-") for name in stages)
+        arrays = {"mean": self.pca.mean, "projection": self.pca.projection} if self.pca else {}
+        return stages.plus(f"reduction-{number}", self.reduction._asdict(), arrays)
 
     def all_of(self, vectors: Vectors, machine: Machine) -> Iterator[np.ndarray]:
         length = self.reduction.length

@@ -15,6 +15,7 @@ from fvcli.errors import FvError, listing, located
 from fvcli.io.read.folders import Account, Skipped
 from fvcli.io.read.items import Fields, Item, View
 from fvcli.io.source import MachineError, Source
+from fvcli.io.stages import Stages, differences
 from fvcli.io.text import folded
 
 log = logging.getLogger("fvcli")
@@ -29,7 +30,7 @@ class Catalog:
     skipping: bool = False
     skipped: list[Skipped] = field(default_factory=list)
     sorted_by_name: bool = False
-    origin: dict[str, Any] = field(default_factory=dict)  # what extract recorded of how it made them
+    stages: Stages = field(default_factory=Stages)  # how its rows were extracted and read
     columns: tuple[str, ...] = ()  # the names of the values in a row, where tables name them
     account: Account = field(default_factory=Account)
     # Where only a model could show which way some matrices run: the error if none does, and a function
@@ -111,14 +112,11 @@ class Catalog:
         self.keep(check)
         return wanted
 
-    def require_origin(self, origin: dict[str, Any], whose: str) -> None:
+    def require_extracted_like(self, making: dict[str, Any], whose: str) -> None:
         """Descriptors of two networks or layers may have one length, and still mean nothing to each other."""
-        if origin and self.origin and origin != self.origin:
-            keys = [key for key in origin | self.origin if origin.get(key) != self.origin.get(key)]
-            differences = listing(f"{key} {self.origin.get(key)} against {origin.get(key)}" for key in keys)
-            cause = f"the descriptors were not made like {whose}: {differences}"
+        if text := differences(self.stages.making, making):
+            cause = f"the descriptors were not made like {whose}: {text}"
             raise FvError(cause, "Extract them all with the same options.")
-        self.origin = self.origin or origin
 
     def match_columns(self, model_columns: tuple[str, ...] = ()) -> None:
         """Put named columns in the model's order, or else in that of the first input that names them."""

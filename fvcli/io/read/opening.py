@@ -11,10 +11,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 from fvcli.errors import FvError, listing, located
 from fvcli.io.arrays import Stored
-from fvcli.io.containers import is_result, open_container, recorded, require_whole
+from fvcli.io.containers import is_result, open_container, require_whole
 from fvcli.io.formats.table import Table
 from fvcli.io.read.arguments import Entry, expand, read_list, split_path
 from fvcli.io.read.axes import check_layout, possible_layouts, settle
@@ -27,13 +28,16 @@ from fvcli.io.read.labels import LabelOptions, Labels, label_names, require_dist
 from fvcli.io.read.selection import select
 from fvcli.io.read.splitting import Splitter, label_rows
 from fvcli.io.source import Columns, reading
+from fvcli.io.stages import Stages
 from fvcli.progress import progress
+
+WEIGHTS_FILE = "a file"
 
 
 @dataclass(frozen=True, kw_only=True)
 class InputOptions(LabelOptions):
     layout: str | None = None
-    drop_rows: int = 0
+    drop_rows: int | None = None
     grid: tuple[int, int] | None = None  # height and width
     names: str = "stem"  # or "path", or @LIST
     select: tuple[str, ...] = ()
@@ -41,6 +45,17 @@ class InputOptions(LabelOptions):
     header: int | None = None
     weights: str | None = None
     on_error: str = "stop"
+
+    @property
+    def stage(self) -> dict[str, Any]:
+        """The options that decide which numbers are rows, as a file records them."""
+        return {
+            "drop_rows": self.drop_rows or 0,
+            "columns": self.columns,
+            # A file of weights belongs to these items alone, so its name would say nothing of others.
+            "weights": WEIGHTS_FILE if self.weights and _names_a_file(self.weights) else self.weights,
+            "grid": self.grid and list(self.grid),
+        }
 
     def for_other_items(self) -> InputOptions:
         """For another input in the same form, such as a reference: none of what concerns these items."""
@@ -82,7 +97,7 @@ class _Opening:
             "BD" if own_labels and not row_labels else options.layout and check_layout(options.layout)
         )
         self.splitter = Splitter(
-            drop_rows=options.drop_rows,
+            drop_rows=options.drop_rows or 0,
             columns=self.columns.values,
             weights=weights,
             grid=options.grid,
@@ -121,6 +136,7 @@ class _Opening:
         self._label(chosen)
         catalog.items = [catalog.items[place] for place in chosen]
         catalog.match_columns()
+        catalog.stages = catalog.stages.plus("reading", options.stage)
         catalog.account.report()
         return catalog
 
@@ -149,7 +165,9 @@ class _Opening:
             }
             discovery = Discovery(container, entry.inside, self.columns.weight, claimed)
             everything = discovery.found(stem=path or entry.stem, prefix=path, account=catalog.account)
-            catalog.require_origin(recorded(container, "origin"), "this file's")
+            stages = Stages.of(container)
+            catalog.require_extracted_like(stages.making, "this file's")
+            catalog.stages = catalog.stages.merged(stages)
             self.files.find_linked(container)
         catalog.sources.append(source)
         catalog.sorted_by_name |= discovery.sorted_by_name
@@ -260,9 +278,13 @@ def _turn(splitter: Splitter, turnable: list[tuple[Found, Item]], dims: int) -> 
     return len(fitting) == 1
 
 
+def _names_a_file(name: str) -> bool:
+    return (name == "-" or os.path.exists(split_path(name)[0])) and not os.path.isdir(name)
+
+
 def _weights(files: Files, name: str | None) -> str | Stored | None:
     """The array of a file of that name, or else the name itself."""
-    if name is None or not (name == "-" or os.path.exists(split_path(name)[0])) or os.path.isdir(name):
+    if name is None or not _names_a_file(name):
         return name
     path, inside = split_path(name)
     source = files.find(path)

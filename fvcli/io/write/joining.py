@@ -12,6 +12,7 @@ from fvcli.io.arrays import Container, Stored
 from fvcli.io.containers import open_container, read
 from fvcli.io.shards import read_from, unmarked
 from fvcli.io.source import DAMAGED, Source, reading
+from fvcli.io.stages import Stages
 from fvcli.io.write.matrices import Admit, Sheet, check_fits, check_records_skipped, export
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets
@@ -38,7 +39,7 @@ def joined_sheet(shards: list[Source], key: str) -> Sheet:
     first = read_from(shards[0], lambda container: _matrix(container, key))
     attrs = unmarked(open_container(shards[0]).attributes)
     datasets = _joined(shards, BY_ROW) | _joined(shards[:1], BY_COLUMN) | _joined(shards, SKIPPED)
-    return Sheet(attrs, first.shape[1], first.dtype, datasets)
+    return Sheet(attrs, first.shape[1], first.dtype, datasets, read_from(shards[0], Stages.of))
 
 
 def joined_pieces(shards: list[Source], key: str, sheet: Sheet) -> Iterator[np.ndarray]:

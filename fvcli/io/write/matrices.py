@@ -70,7 +70,7 @@ def _append_all(file: IO[bytes], pieces: Pieces) -> None:
 
 
 def _hdf5(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
-    with hdf5_writer(file, sheet.attributes, sheet.datasets) as hdf5:
+    with hdf5_writer(file, sheet.attributes, sheet.datasets | sheet.stages.datasets) as hdf5:
         offset = reserve(hdf5, sheet.kind, sheet.shape, sheet.dtype)
     file.seek(offset)
     _append_all(file, pieces)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any
@@ -10,10 +11,13 @@ from typing import IO, Any
 import h5py
 import numpy as np
 
+from fvcli.io.arrays import Stored
+from fvcli.io.containers import read
+from fvcli.io.kinds import FORMAT_VERSION
 from fvcli.io.write.publish import Output
 
-FORMAT_VERSION = 1
-Datasets = dict[str, Any]  # arrays, or lists of strings
+PIECE_BYTES = 1 << 22
+Datasets = dict[str, Any]  # arrays, lists of strings, or arrays that are still in another file
 
 
 def to_json(value: Any) -> str:
@@ -56,12 +60,24 @@ def hdf5_writer(file: IO[bytes], attrs: dict[str, Any], datasets: Datasets) -> I
         with h5py.File(forgiving, "w", libver=("v108", "v108")) as hdf5:
             hdf5.attrs.update(sorted(attrs.items()))
             for name, values in datasets.items():
-                dtype = h5py.string_dtype() if isinstance(values, list) else None
-                hdf5.create_dataset(name, data=np.array(values, dtype), track_times=False)
+                _add_dataset(hdf5, name, values)
             yield hdf5
     finally:
         if forgiving.error:
             raise forgiving.error
+
+
+def _add_dataset(hdf5: h5py.File, name: str, values: Any) -> None:
+    if not isinstance(values, Stored):
+        dtype = h5py.string_dtype() if isinstance(values, list) else None
+        hdf5.create_dataset(name, data=np.array(values, dtype), track_times=False)
+        return
+    # A PCA's projection can be larger than the memory.
+    dataset = hdf5.create_dataset(name, values.shape, values.dtype, track_times=False)
+    step = max(PIECE_BYTES // max(values.dtype.itemsize * math.prod(values.shape[1:]), 1), 1)
+    for start in range(0, values.shape[0], step):
+        rows = slice(start, min(start + step, values.shape[0]))
+        dataset[rows] = read(values, (rows, *values.whole[1:]))
 
 
 def reserve(hdf5: h5py.File, key: str, shape: tuple[int, ...], dtype: np.dtype) -> int:

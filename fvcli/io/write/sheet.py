@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from fvcli.io.stages import Stages
 from fvcli.io.write.records import Datasets, to_json
 
 Pieces = Iterable[np.ndarray]  # the values, a few whole rows at a time
@@ -19,6 +20,7 @@ class Sheet:
     width: int
     dtype: np.dtype
     datasets: Datasets
+    stages: Stages = field(default_factory=Stages)  # their arrays; `attributes` describes them
 
     @property
     def kind(self) -> str:
