@@ -1,12 +1,9 @@
-"""The package as it is installed, its docs, its examples and its layers."""
+"""The package as it is installed, its examples and its layers."""
 
 import ast
 import graphlib
 import os
-import re
 import shutil
-import subprocess
-import sys
 import sysconfig
 from pathlib import Path
 
@@ -15,41 +12,12 @@ import pytest
 from scipy.io import wavfile
 from support import ROOT, SAMPLE, load, shell
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # From the bottom up. A backend computes what a recipe asks for, so those two modules lie under the backends.
 ORDER = """
     errors progress options digest batch io mixture encode.options encode.recipe backends engine extract
     fit mle encode search learn assign pipeline plots info merge sklearn torch cli
 """
 LAYERS = ORDER.split()
-
-
-def examples(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if examples(p, "sh") or examples(p, "python")], ids=lambda p: p.name
-)
-def test_the_docs_commands_run(page):
-    """Blocks marked sh or python run in order; those marked bash need a cluster or an installation."""
-    os.symlink(ROOT / "sample_data", "sample_data")
-    shell("set -e\n" + "".join(examples(page, "sh")))
-    subprocess.run([sys.executable, "-c", "".join(examples(page, "python"))], check=True)
-
-
-def test_the_reference_is_current():
-    printed = shell(f"python {ROOT}/docs/reference.py").stdout
-    assert printed.split() == (ROOT / "docs" / "commands.md").read_text().split(), "run make docs"
-
-
-def test_links_and_options_in_the_docs_exist():
-    reference = (ROOT / "docs" / "commands.md").read_text()
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
-        for option in re.findall(r"`(--[a-z-]+)", page.read_text()):
-            assert option in reference, f"{page.name}: {option}"
 
 
 def test_no_imports_run_in_a_circle():

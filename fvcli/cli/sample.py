@@ -1,10 +1,12 @@
 import click
 
-from fvcli.cli.command import COUNT, Given, Group, argument, command, flag, option
+from fvcli.cli.command import Given, Group, argument, command, flag, option
 from fvcli.cli.options.output import job_for, output_group
 
 DRAWS = [
-    option("-n --rows", "How many rows to draw.", metavar="ROWS", type=COUNT, required=True),
+    option(
+        "-n --rows", "How many rows to draw.", metavar="ROWS", type=click.IntRange(1, 10**12), required=True
+    ),
     option("--seed", "Of the draws.", metavar="N", type=click.IntRange(0), default=0),
     flag("--with-labels", "Add each row's component or class, as `label`."),
 ]

@@ -82,8 +82,10 @@ class Stages(dict[str, Stage]):
     def making(self) -> dict[str, Any]:
         """What decides the rows that an item has. A network's name does not: the origin has its weights."""
         options = self.settings("extractor").get("options", {})
-        known = {"extractor": self.origin, "size": options.get("size")}
-        return {name: value for name, value in known.items() if value} | self.settings("reading")
+        reading = dict(self.settings("reading"))
+        # Rows that were given no grid may have the same one, and it changes none of their values.
+        known = {"extractor": self.origin, "size": options.get("size"), "grid": reading.pop("grid", None)}
+        return {name: value for name, value in known.items() if value} | reading
 
     def require_like(self, other: Stages, both: str) -> None:
         """Refuse to mix results whose rows were made in different ways. `both` names them."""

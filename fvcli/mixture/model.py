@@ -72,6 +72,10 @@ class Model:
             if not catalog.stages.origin:  # whoever gives them to this model vouches for them
                 catalog.stages = Stages(extractor=self.stages["extractor"], **catalog.stages)
         catalog.match_columns(self.columns)
+        if self.columns and catalog.columns and "reading" in self.stages:
+            # Their names prove that these are the model's columns, however --columns was typed.
+            columns = {"columns": self.stages.settings("reading")["columns"]}
+            catalog.stages = catalog.stages.plus("reading", catalog.stages.settings("reading") | columns)
         catalog.require(self.input_dims, positions or self.preprocess.positions)
 
     def prepare(self, rows: Rows, double: bool = False) -> Rows:
@@ -129,4 +133,6 @@ def to_data_space(model: Model, values: np.ndarray) -> np.ndarray:
         # The axes are at right angles, so the inverse is the transpose, with any whitening undone twice.
         inverse = steps.projection / (steps.projection**2).sum(axis=1, keepdims=True)
         descriptors = descriptors @ inverse + steps.origin
+    if steps.arcsinh:
+        descriptors = steps.arcsinh * np.sinh(descriptors)
     return np.hstack([descriptors, positions + 0.5])  # the mixture has them about the middle of the image
