@@ -66,7 +66,7 @@ def test_info_shows_what_is_read_what_is_a_companion_and_what_is_reported(caplog
     save_hdf5("d/x.h5", {"features": A, "coords": A[:, :2], "attention": A[:, :3], "note": "text"})
     Path("d/labels.csv").write_text("x,cat\n")
     Path("d/x.jpg").write_bytes(b"\xff\xd8\0")
-    found = about(Files(), "d", InputOptions(labels="d/labels.csv"))
+    found = about(Files(), "d", InputOptions(labels=("d/labels.csv",)))
     assert found["datasets"] == ["features"]
     assert found["companions"] == ["d/labels.csv", "coords", "note"]
     assert found["not_read"] == ["d/x.jpg", "d/x.h5::attention (5, 3)"]
@@ -150,10 +150,10 @@ def test_evidence_turns_a_matlab_matrix():
 
 def test_labels_in_the_same_file_are_no_item(caplog):
     scipy.io.savemat("x.mat", {"X": TALL, "y": np.arange(275)[:, None] % 2})
-    found = catalog("x.mat", labels="x.mat::y", row_labels=True)
+    found = catalog("x.mat", labels=("x.mat::y",), row_labels=True)
     assert (found.require(None), found.items[0].fields.class_names) == (12, ("0", "1"))
     np.savez("x.npz", X=SQUARE, y=np.arange(8))
-    assert catalog("x.npz", labels="x.npz::y", layout="BD").labels == list("01234567")
+    assert catalog("x.npz", labels=("x.npz::y",), layout="BD").labels == list("01234567")
     assert not caplog.messages
 
 

@@ -155,7 +155,7 @@ def test_every_matlab_cell_is_an_item(save):
     cells[:] = [B.T, scipy.sparse.csc_matrix(A.T.astype("f8")), A.T > 50, A.T]
     save("x.mat", {"c": cells, "y": np.array(["cat  ", "horse", "cat  ", "dog  "])})
     check(read("x.mat"), {"x/0": B, "x/1": A, "x/2": A > 50, "x/3": A})
-    assert catalog("x.mat", labels="x.mat::y").labels == ["cat", "horse", "cat", "dog"]
+    assert catalog("x.mat", labels=("x.mat::y",)).labels == ["cat", "horse", "cat", "dog"]
 
 
 def test_older_matlab_files():

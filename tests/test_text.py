@@ -119,7 +119,7 @@ def numbered(table, **options):
     for i in range(3):
         np.save(f"d/{i}.npy", np.ones((2, 2)))
     Path("labels").write_text(table)
-    return catalog("d", labels="labels", **options)
+    return catalog("d", labels=("labels",), **options)
 
 
 def test_row_numbers_are_not_taken_for_names():
@@ -135,7 +135,7 @@ def test_row_numbers_are_not_taken_for_names():
 def test_a_name_matches_with_or_without_its_suffix():
     save_hdf5("x.h5", {name: np.ones((2, 2)) for name in ("a/b.jpg", "slide.01", "slide.02")})
     Path("labels").write_text("a/b,x\nslide.01.svs,y\nslide.02,z\nslide,other\n")
-    assert catalog("x.h5", labels="labels").labels == ["x", "y", "z"]
+    assert catalog("x.h5", labels=("labels",)).labels == ["x", "y", "z"]
 
 
 def test_a_wide_label_table_with_groups():
@@ -150,18 +150,18 @@ def test_labels_from_an_array():
     np.save("y.npy", [2.0, 1.0, 2.0])
     np.save("z.npy", ["dz", "dZ", "dz"])
     np.save("one_hot.npy", np.eye(3))
-    assert catalog("x.npy", labels="y.npy").labels == ["2", "1", "2"]
-    assert catalog("x.npy", labels="z.npy", exact_labels=True).labels == ["dz", "dZ", "dz"]
+    assert catalog("x.npy", labels=("y.npy",)).labels == ["2", "1", "2"]
+    assert catalog("x.npy", labels=("z.npy",), exact_labels=True).labels == ["dz", "dZ", "dz"]
     for name, cause in {"z.npy": "--exact-labels", "one_hot.npy": "not one list"}.items():
         with pytest.raises(FvError, match=cause):
-            catalog("x.npy", labels=name)
+            catalog("x.npy", labels=(name,))
 
 
 def labels(text, input="x.h5"):
     save_hdf5("x.h5", {name: np.ones((2, 2)) for name in ("im1", "im 2", "im10")})
     np.save("x.npy", np.ones((3, 2, 2)))
     Path("labels").write_bytes(text.encode())
-    found = catalog(input, labels="labels")
+    found = catalog(input, labels=("labels",))
     return dict(zip(found.names, found.labels, strict=True))
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from fvcli.errors import FvError
 from fvcli.io.arrays import Stored
+from fvcli.io.item_table import COLUMNS, Column, ItemTable
 from fvcli.io.source import Source
 from fvcli.io.write.matrices import HLOC_DATASET
 
@@ -19,10 +20,7 @@ ENDING = f"/{HLOC_DATASET}"
 
 class Hloc(NamedTuple):
     arrays: list[Stored]  # each (F,)
-    names: list[str]
-    labels: list[str] | None
-    groups: list[str] | None
-    counts: np.ndarray | None
+    table: ItemTable
     in_written_order: bool  # or else in the order of their names
 
     @property
@@ -52,18 +50,17 @@ def find_hloc(source: Source, arrays: list[Stored]) -> Hloc | None:
     in_written_order = _all_have(notes.values(), "index")
     names = sorted(found, key=lambda name: notes[name]["index"]) if in_written_order else list(found)
     in_order = [notes[name] for name in names]
-    return Hloc(
-        [found[name] for name in names],
-        names,
-        labels=_texts(in_order, "label"),
-        groups=_texts(in_order, "group"),
-        counts=np.array([note["count"] for note in in_order]) if _all_have(in_order, "count") else None,
-        in_written_order=in_written_order,
-    )
+    columns = {
+        key: _column(in_order, column)
+        for key, column in COLUMNS.items()
+        if key != "names" and _all_have(in_order, column.singular)
+    }
+    return Hloc([found[name] for name in names], ItemTable.of(names, **columns), in_written_order)
 
 
-def _texts(notes: list[dict[str, Any]], key: str) -> list[str] | None:
-    return [str(note[key]) for note in notes] if _all_have(notes, key) else None
+def _column(notes: list[dict[str, Any]], column: Column) -> list[str] | np.ndarray:
+    values = [note[column.singular] for note in notes]
+    return np.array(values, column.dtype) if column.dtype else list(map(str, values))
 
 
 def _all_have(notes: Iterable[dict[str, Any]], key: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,15 +17,15 @@ from fvcli.encode.hloc import find_hloc
 from fvcli.encode.options import with_defaults
 from fvcli.errors import FvError, UsageError, listing, located
 from fvcli.io.arrays import Container, Stored
-from fvcli.io.containers import kind_of, open_container, read, read_texts, recorded
+from fvcli.io.containers import kind_of, open_container, read, recorded
+from fvcli.io.item_table import ItemTable, Places, take
 from fvcli.io.read.arguments import expand
-from fvcli.io.read.catalog import Catalog, printable
 from fvcli.io.read.discover import MOST_ITEMS
 from fvcli.io.read.files import Files
 from fvcli.io.read.items import all_finite
-from fvcli.io.read.labels import label_names
-from fvcli.io.read.opening import InputOptions
-from fvcli.io.read.selection import select
+from fvcli.io.read.options import LabelOptions
+from fvcli.io.read.selection import choose_items
+from fvcli.io.read.skipping import skipped_datasets  # noqa: F401
 from fvcli.io.source import DAMAGED, Source, reading
 from fvcli.io.stages import Stages
 from fvcli.io.write.existing import Existing
@@ -52,17 +52,30 @@ class Vectors:
     """Some rows of a stored matrix, and what is known of them. It holds no values, so it is cheap to send."""
 
     matrix: Stored  # (items, F), or the codes that reduce made
-    rows: np.ndarray  # the chosen rows of the matrix; each list below has an entry for each of them
-    names: list[str]
-    labels: list[str] | None = None
+    rows: np.ndarray  # the chosen rows of the matrix
+    table: ItemTable  # with an entry for each of those
     model: str = ""  # the fingerprint, or empty when the file cannot tell
     options: dict[str, Any] | None = None
     sorted_by_name: bool = False
     inputs: str = ""  # the fingerprint of the descriptors, when the vectors were only just made
-    groups: list[str] | None = None  # such as patients
     apart: list[Stored] | None = None  # each (F,), where the file has an array for each item and no matrix
-    counts: np.ndarray | None = None  # of each item's descriptors
     stages: Stages = field(default_factory=Stages)  # all that made them
+
+    @property
+    def names(self) -> list[str]:
+        return self.table.names
+
+    @property
+    def labels(self) -> list[str] | None:
+        return self.table.labels
+
+    @property
+    def groups(self) -> list[str] | None:
+        return self.table.groups
+
+    @property
+    def counts(self) -> np.ndarray | None:
+        return self.table.get("counts")
 
     @property
     def file(self) -> str:
@@ -81,29 +94,19 @@ class Vectors:
         """The type to compute in."""
         return np.dtype("f8" if self.matrix.dtype.itemsize > 4 else "f4")
 
-    def part(self, places: range | list[int]) -> Vectors:
-        return replace(
-            self,
-            rows=_take(self.rows, places),
-            names=_take(self.names, places),
-            labels=_take(self.labels, places),
-            groups=_take(self.groups, places),
-            apart=_take(self.apart, places),
-            counts=_take(self.counts, places),
-        )
+    def part(self, places: Places) -> Vectors:
+        apart = self.apart and take(self.apart, places)
+        return replace(self, rows=take(self.rows, places), table=self.table.take(places), apart=apart)
 
     def parts(self, most_rows: int) -> Iterator[Vectors]:
         """All the rows, in order."""
         for start in range(0, len(self.rows), most_rows):
             yield self.part(range(start, min(start + most_rows, len(self.rows))))
 
-    def choose(self, files: Files, options: InputOptions) -> Vectors:
+    def choose(self, files: Files, options: LabelOptions) -> Vectors:
         """Apply --select. Labels and groups that the options give take the place of the stored ones."""
-        with located(self.file):
-            places = select(files, self.names, options.select)
-        chosen = self.part(places) if options.select else self
-        given = label_names(files, options, self.names, places, self.sorted_by_name)
-        return replace(chosen, labels=given.labels or chosen.labels, groups=given.groups or chosen.groups)
+        places, table = choose_items(files, self.table, options, self.sorted_by_name)
+        return replace(self.part(places), table=table)
 
     def read(self, columns: slice | None = None) -> np.ndarray:
         """(rows, columns). Codes come as the unit vectors that they stand for, and others as stored."""
@@ -171,7 +174,7 @@ class Vectors:
 
     def datasets(self) -> Datasets:
         """What a file of these vectors holds beside them."""
-        known = {"names": self.names, "counts": self.counts, "labels": self.labels, "groups": self.groups}
+        known = self.table.datasets()
         with reading(self.file):
             container = open_container(self.matrix.source)
             known |= {key: container.texts(key) for key in SKIPPED}
@@ -185,13 +188,16 @@ class Vectors:
         return digest(self.names, self.labels, probes.read(slice(0, min(self.length, PROBED_COLUMNS))))
 
 
-def _take(column: Any, places: range | list[int]) -> Any:
-    """Some entries of a list or an array, or None of None."""
-    if column is None:
-        return None
-    if isinstance(places, range):
-        return column[places.start : places.stop : places.step]
-    return column[places] if isinstance(column, np.ndarray) else [column[i] for i in places]
+_init = Vectors.__init__
+
+
+def _init_from_names(self: Vectors, matrix: Stored, rows: np.ndarray, table: Any, **others: Any) -> None:
+    if not isinstance(table, ItemTable):
+        table = ItemTable.of(table, labels=others.pop("labels", None), groups=others.pop("groups", None))
+    _init(self, matrix, rows, table, **others)
+
+
+Vectors.__init__ = _init_from_names  # type: ignore
 
 
 def _may_be_same(first: Reduction | None, second: Reduction | None) -> bool:
@@ -265,36 +271,17 @@ def _find(container: Container, inside: str, stem: str) -> Vectors:
     in_name_order = bool(container.attributes.get("sorted_by_name"))
     if inside in ("", "vectors") and (matrix := container.array("vectors")):
         rows = _rows(matrix)
-        names, labels, groups = (read_texts(container, key) for key in ("names", "labels", "groups"))
-        if any(texts is not None and len(texts) != len(rows) for texts in (names, labels, groups)):
-            raise FvError(f"its names or labels do not fit its {len(rows)} vectors", DAMAGED)
-        names = names or _numbered(stem, len(rows))
-        counts = container.array("counts")
-        return Vectors(
-            matrix,
-            rows,
-            names,
-            labels=labels,
-            groups=groups,
-            sorted_by_name=in_name_order,
-            counts=read(counts).ravel() if counts and counts.size == len(rows) else None,
-        )
+        table = ItemTable.read(container, _numbered(stem, len(rows)))
+        return Vectors(matrix, rows, table, sorted_by_name=in_name_order)
     arrays = container.arrays(inside)
     if hloc := find_hloc(container.source, arrays):
-        return Vectors(
-            hloc.matrix,
-            _rows(hloc.matrix),
-            hloc.names,
-            labels=hloc.labels,
-            groups=hloc.groups,
-            sorted_by_name=in_name_order or not hloc.in_written_order,
-            apart=hloc.arrays,
-            counts=hloc.counts,
-        )
+        in_name_order |= not hloc.in_written_order
+        rows = _rows(hloc.matrix)
+        return Vectors(hloc.matrix, rows, hloc.table, sorted_by_name=in_name_order, apart=hloc.arrays)
     if len(arrays) != 1:
         raise _not_a_matrix(arrays)
     rows = _rows(arrays[0])
-    return Vectors(arrays[0], rows, _numbered(stem, len(rows)), sorted_by_name=in_name_order)
+    return Vectors(arrays[0], rows, ItemTable.of(_numbered(stem, len(rows))), sorted_by_name=in_name_order)
 
 
 def _numbered(stem: str, count: int) -> list[str]:
@@ -322,20 +309,6 @@ def require_format_holds(format: str, type: str) -> None:
     formats = FORMATS_OF_CODES.get(type)
     if formats and format not in formats:
         raise UsageError(f"{format} cannot hold {type} codes", f"Write one of {', '.join(formats)}.")
-
-
-def skipped_datasets(catalogs: Sequence[Catalog]) -> Datasets:
-    """The record of the items that have no vectors, under --on-error skip."""
-    if not any(catalog.skipping for catalog in catalogs):
-        return {}
-    # A kernel's rows and columns may have met the same item.
-    pairs = dict.fromkeys(
-        (entry.name, entry.error.cause) for catalog in catalogs for entry in catalog.skipped
-    )
-    return {
-        "skipped_names": [printable(name) for name, _ in pairs],
-        "skipped_reasons": [printable(cause) for _, cause in pairs],
-    }
 
 
 def is_earlier(found: Existing) -> bool:

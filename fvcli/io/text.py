@@ -115,6 +115,11 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def printable(name: str) -> str:
+    """A file's name need not be valid text, and a name in an output must."""
+    return name.encode(errors="backslashreplace").decode()
+
+
 def folded(header: str) -> str:
     """A column's name as it is compared: Petal_Length is petal length."""
     return " ".join(composed(header).casefold().replace("_", " ").split())

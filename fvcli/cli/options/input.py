@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from dataclasses import Field, fields
 
 import click
 
 from fvcli.cli.command import FILE, Given, Group, choice, flag, option
 from fvcli.errors import UsageError
-
-if TYPE_CHECKING:
-    from fvcli.io.read.opening import InputOptions
+from fvcli.io.read.options import InputOptions, LabelOptions
+from fvcli.options import type_name
 
 
 def _grid(text: str) -> tuple[int, int]:
@@ -29,54 +28,43 @@ def _names(text: str) -> str:
     return text
 
 
-INPUT = Group(
-    "Input",
-    [
-        option("--layout", "The arrays' axes, such as DN, BDN, BDHW or BD.", metavar="AXES"),
-        option(
-            "--drop-rows",
-            "Drop each item's first rows, such as class tokens.",
-            metavar="N",
-            type=click.IntRange(0),
-        ),
-        option(
-            "--select",
-            "Take only items whose names match, or are listed.",
-            metavar="GLOB|@LIST",
-            multiple=True,
-        ),
-        option("--grid", "The grid that each item's rows fill, such as 14x14.", metavar="HxW", type=_grid),
-        option(
-            "--names",
-            "Name items by file stem, by whole path, or from a list.",
-            metavar="stem|path|@LIST",
-            type=_names,
-        ),
-        option("--labels", "A name,label table, or one label a line.", metavar="FILE", type=FILE),
-        flag("--folder-labels", "Label each item by the folder that it lies in."),
-        option("--label-column", "The labels' column, in --labels or else in the input.", metavar="C"),
-        option("--name-column", "The label table's column of names, if in doubt.", metavar="C"),
-        option("--groups", "The column of groups.  [default: patient_id or case_id]", metavar="COLUMN"),
-        flag("--exact-labels", "Take labels that differ only in case as two classes."),
-        option("--weights", "Row weights: a dataset, a table's column or a file.", metavar="NAME|FILE"),
-        option("--columns", "The columns to read, by name or from 0.", metavar="A,B,4-9"),
-        option(
-            "--header", "The line of a table's header, or 0 for none.", metavar="LINE", type=click.IntRange(0)
-        ),
-        option("--on-error", "Stop at a bad item, or record it and go on.", type=choice("stop", "skip")),
-    ],
-    "reading",
-)
+def _key(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise click.BadParameter(f"{text!r} is not a regular expression: {error}") from error
+    return text
 
-# What only a command that uses labels takes. Any command may need --label-column, to set that column aside.
-LABELLING = ("labels", "folder_labels", "name_column", "groups", "exact_labels")
-# What can be said of vectors too, which have names and labels but no rows.
+
+PARSERS = {"labels": FILE, "grid": _grid, "names": _names, "key": _key}
+
+
+def _declared(field: Field) -> click.Option:
+    """The option for a field of InputOptions. It has no default, so that a stored one can stand."""
+    names = f"--{field.name.replace('_', '-')}"
+    about = field.metadata
+    if type_name(field) == "bool":
+        return flag(names, about["help"])
+    if about["choices"]:
+        return option(names, about["help"], type=choice(*about["choices"]))
+    parsed = click.IntRange(0) if type_name(field) == "int" else PARSERS.get(field.name, str)
+    return option(names, about["help"], metavar=about["metavar"], type=parsed, multiple=field.default == ())
+
+
+_ALL = Group("", list(map(_declared, fields(InputOptions))), "reading")
+_OF_ITEMS = [field.name for field in fields(LabelOptions)]
+_OF_STUDIES = ("event_column", "censored_column", "fold_column")
+
+LABELS = _ALL.only(*_OF_ITEMS).without(*_OF_STUDIES)._replace(title="Items and labels")
+STUDY = _ALL.only(*_OF_STUDIES)._replace(title="Survival and folds")
+ROWS = _ALL.without(*_OF_ITEMS)._replace(title="Reading rows")
+
+INPUT = _ALL.without(*_OF_STUDIES)._replace(title="Input")
+LABELLING = ("labels", "folder_labels", "name_column", "groups", "exact_labels", "key")
 NAMING = ("select", "label_column", *LABELLING)
 
 
 def input_options(reading: Given) -> InputOptions:
-    from fvcli.io.read.opening import InputOptions
-
     return InputOptions(**reading)
 
 

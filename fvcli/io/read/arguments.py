@@ -10,6 +10,7 @@ from fvcli.errors import FvError
 from fvcli.io import text
 from fvcli.io.read.files import Files
 from fvcli.io.read.folders import Account, descriptor_files
+from fvcli.io.read.options import split_path
 from fvcli.io.source import reading
 
 
@@ -18,12 +19,6 @@ class Entry(NamedTuple):
     inside: str  # the PATH of FILE::PATH
     stem: str  # the name of the item, if the file holds only one
     in_folder: bool = False
-
-
-def split_path(argument: str) -> tuple[str, str]:
-    """FILE and PATH from FILE::PATH."""
-    path, _, inside = (argument, "", "") if os.path.lexists(argument) else argument.partition("::")
-    return path, inside.strip("/")
 
 
 def read_list(files: Files, path: str) -> list[str]:

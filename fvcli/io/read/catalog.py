@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -12,23 +11,22 @@ import numpy as np
 
 from fvcli.digest import digest
 from fvcli.errors import FvError, listing, located
-from fvcli.io.read.folders import Account, Skipped
+from fvcli.io.item_table import ItemTable
+from fvcli.io.read.folders import Account
 from fvcli.io.read.items import Fields, Item, View
-from fvcli.io.source import MachineError, Source
+from fvcli.io.read.skipping import Skips
+from fvcli.io.source import Source
 from fvcli.io.stages import Stages, differences
-from fvcli.io.text import folded
+from fvcli.io.text import folded, printable  # noqa: F401
 
-log = logging.getLogger("fvcli")
 PROBED_ITEMS = 16
 MOST_DIMS = 1 << 16
 
 
 @dataclass
-class Catalog:
+class Catalog(Skips):
     items: list[Item]
     sources: list[Source] = field(default_factory=list)
-    skipping: bool = False
-    skipped: list[Skipped] = field(default_factory=list)
     sorted_by_name: bool = False
     stages: Stages = field(default_factory=Stages)  # how its rows were extracted and read
     columns: tuple[str, ...] = ()  # the names of the values in a row, where tables name them
@@ -44,34 +42,23 @@ class Catalog:
 
     @property
     def labels(self) -> list[str] | None:
-        """If every item has one."""
-        labels = [item.label for item in self.items if item.label is not None]
-        return labels if len(labels) == len(self.items) else None
+        return _column(self.items, "labels")
 
     @property
     def groups(self) -> list[str] | None:
-        """If every item has one."""
-        groups = [item.group for item in self.items if item.group is not None]
-        return groups if len(groups) == len(self.items) else None
+        return _column(self.items, "groups")
+
+    @property
+    def table(self) -> ItemTable:
+        """Made anew each time, since items are dropped as they turn out to be bad."""
+        texts = {key: _column(self.items, key) for key in self.items[0].cells} if self.items else {}
+        return ItemTable.of(
+            self.names, counts=np.array([item.rows for item in self.items], np.int64), **texts
+        )
 
     @property
     def rows(self) -> int:
         return sum(item.rows for item in self.items)
-
-    @property
-    def skip_report(self) -> dict[str, Any]:
-        """For an output's report, under --on-error skip."""
-        entries = [
-            {"name": printable(name), "reason": printable(error.cause)} for name, error in self.skipped
-        ]
-        return {"skipped": entries} if self.skipping else {}
-
-    def reject(self, name: str, error: FvError) -> None:
-        """Stop, or under --on-error skip record the item and go on."""
-        if not self.skipping or isinstance(error, MachineError):
-            raise error
-        log.warning("skipped %s", error.cause)
-        self.skipped.append(Skipped(name, error))
 
     def keep(self, check: Callable[[Item], None]) -> None:
         """Reject the items with rows for which `check` raises."""
@@ -162,6 +149,11 @@ class Catalog:
         return digest(sizes, *labels, *probes) if named else digest([item.rows for item in filled], *probes)
 
 
+def _column(items: list[Item], key: str) -> list[str] | None:
+    """If every item has an entry."""
+    return [item.cells[key] for item in items] if all(key in item.cells for item in items) else None
+
+
 def _in_order(fields: Fields, wanted: tuple[str, ...], whose: str) -> Fields:
     own = list(map(folded, fields.column_names))
     theirs = list(map(folded, wanted))
@@ -183,8 +175,3 @@ def _axes_remedy(view: View, views: list[View], dims: int | None) -> str:
         if agree:
             return f"Its shape is {view.array.shape}. If the axes run the other way, give --layout {swapped}."
     return "Check the model and --layout, or choose the arrays with FILE::PATH or --select."
-
-
-def printable(name: str) -> str:
-    """A file's name need not be valid text, and a name in an output must."""
-    return name.encode(errors="backslashreplace").decode()

@@ -11,7 +11,6 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from fvcli.errors import FvError, listing
 from fvcli.io.arrays import natural, suffix
@@ -26,13 +25,6 @@ NOT_DESCRIPTORS = re.compile(
     r"|\.(jpe?g|png|bmp|gif|tiff?|webp|p[gp]m|heic|svs|ndpi|mrxs|wav|flac|mp[34]|ogg|sph|avi"
     r"|[ct]sv|txt|md|pdf|log|out|err|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
 )
-
-
-class Skipped(NamedTuple):
-    """An item that cannot be read."""
-
-    name: str
-    error: FvError
 
 
 @dataclass

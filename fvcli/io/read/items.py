@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -84,9 +84,8 @@ class Item:
     rows: int
     first: int = 0  # its first row in the view
     member: int = 0  # its place on the B axis
-    label: str | None = None
+    cells: dict[str, str] = field(default_factory=dict)  # its entries in the item table, by column
     extent: np.ndarray | None = None  # (2, 2): the origin and the size of its positions
-    group: str | None = None  # such as its patient: a group never stands on both sides of a split
     number: int = 0  # its place among the items of its array
 
     @classmethod
@@ -99,6 +98,15 @@ class Item:
             )
         view = View(values, layout)
         return cls(name, Fields(view, None if weights is None else View(weights, "N")), view.rows)
+
+    @property
+    def label(self) -> str | None:
+        """None where the input has no labels, and empty where only its own is missing."""
+        return self.cells.get("labels")
+
+    @property
+    def group(self) -> str | None:
+        return self.cells.get("groups")
 
     @property
     def dims(self) -> int:

@@ -14,18 +14,9 @@ from fvcli.io.containers import open_container, read_texts, recognise
 from fvcli.io.read.arguments import split_path
 from fvcli.io.read.files import Files
 from fvcli.io.read.label_table import LABEL_HEADERS, Asked, LabelTable, Names
+from fvcli.io.read.options import LabelOptions
 from fvcli.io.source import reading
 from fvcli.io.write.spreadsheet import is_number
-
-
-@dataclass(frozen=True, kw_only=True)
-class LabelOptions:
-    labels: str | None = None
-    label_column: str | None = None  # of the label table, or with none of the input's own
-    name_column: str | None = None
-    groups: str | None = None
-    folder_labels: bool = False
-    exact_labels: bool = False
 
 
 class Labelled(NamedTuple):
@@ -45,7 +36,7 @@ class Labels:
 
     @classmethod
     def read(cls, files: Files, options: LabelOptions, names: list[str]) -> Labels:
-        path, inside = split_path(options.labels or "")
+        path, inside = split_path(options.labels[0])
         source = files.find(path)
         asked = Asked(name=options.name_column, label=options.label_column, group=options.groups)
         with reading(source.name):

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import Any
 
 from fvcli.errors import FvError, listing, located
 from fvcli.io.arrays import Stored
@@ -22,52 +21,15 @@ from fvcli.io.read.axes import check_layout, possible_layouts, settle
 from fvcli.io.read.catalog import Catalog, printable
 from fvcli.io.read.discover import Discovery, Found
 from fvcli.io.read.files import Files
-from fvcli.io.read.folders import Skipped
 from fvcli.io.read.items import Item
-from fvcli.io.read.labels import LabelOptions, Labels, label_names, require_distinct
+from fvcli.io.read.labels import Labels, label_names, require_distinct
+from fvcli.io.read.options import InputOptions, names_a_file
 from fvcli.io.read.selection import select
+from fvcli.io.read.skipping import Skipped
 from fvcli.io.read.splitting import Splitter, label_rows
 from fvcli.io.source import Columns, reading
 from fvcli.io.stages import Stages
 from fvcli.progress import progress
-
-WEIGHTS_FILE = "a file"
-
-
-@dataclass(frozen=True, kw_only=True)
-class InputOptions(LabelOptions):
-    layout: str | None = None
-    drop_rows: int | None = None
-    grid: tuple[int, int] | None = None  # height and width
-    names: str = "stem"  # or "path", or @LIST
-    select: tuple[str, ...] = ()
-    columns: str | None = None
-    header: int | None = None
-    weights: str | None = None
-    on_error: str = "stop"
-
-    @property
-    def stage(self) -> dict[str, Any]:
-        """The options that decide which numbers are rows, as a file records them."""
-        return {
-            "drop_rows": self.drop_rows or 0,
-            "columns": self.columns,
-            # A file of weights belongs to these items alone, so its name would say nothing of others.
-            "weights": WEIGHTS_FILE if self.weights and _names_a_file(self.weights) else self.weights,
-            "grid": self.grid and list(self.grid),
-        }
-
-    def for_other_items(self) -> InputOptions:
-        """For another input in the same form, such as a reference: none of what concerns these items."""
-        return InputOptions(
-            layout=self.layout,
-            drop_rows=self.drop_rows,
-            grid=self.grid,
-            columns=self.columns,
-            header=self.header,
-            label_column=None if self.labels else self.label_column,
-            exact_labels=True,
-        )
 
 
 def open_catalog(
@@ -83,11 +45,13 @@ class _Opening:
         self.options = options
         self.catalog = Catalog([], skipping=options.on_error == "skip")
         self.broken: list[Skipped] = []  # these trouble nobody unless they are selected
-        weights = _weights(files, options.weights)
+        weights = _weights(files, options.chosen_weights)
         # With no label file, --label-column and --groups name columns of the input itself.
         own_labels = None if options.labels else options.label_column
         self.columns = Columns(
-            values=tuple(name.strip() for name in options.columns.split(",")) if options.columns else (),
+            values=tuple(name.strip() for name in options.chosen_columns.split(","))
+            if options.chosen_columns
+            else (),
             label=own_labels,
             group=options.groups if own_labels else None,
             weight=weights if isinstance(weights, str) else None,
@@ -104,7 +68,7 @@ class _Opening:
             row_labels=row_labels and not (options.labels or options.folder_labels),
         )
         self.row_labels = row_labels
-        given = {"labels": options.labels, "weights": options.weights}
+        given = {"labels": options.labels and options.labels[0], "weights": options.chosen_weights}
         self.named_files = {role: split_path(argument) for role, argument in given.items() if argument}
 
     def open(self, arguments: Sequence[str]) -> Catalog:
@@ -256,8 +220,8 @@ class _Opening:
                 )
         labels, groups = label_names(self.files, options, catalog.names, chosen, catalog.sorted_by_name, file)
         for i, place in enumerate(chosen):
-            items[place].label = labels[i] if labels else items[place].label
-            items[place].group = groups[i] if groups else items[place].group
+            given = {"labels": labels, "groups": groups}
+            items[place].cells = items[place].cells | {key: cells[i] for key, cells in given.items() if cells}
 
 
 def _is_batch_of_one(found: Found) -> bool:
@@ -278,13 +242,9 @@ def _turn(splitter: Splitter, turnable: list[tuple[Found, Item]], dims: int) -> 
     return len(fitting) == 1
 
 
-def _names_a_file(name: str) -> bool:
-    return (name == "-" or os.path.exists(split_path(name)[0])) and not os.path.isdir(name)
-
-
 def _weights(files: Files, name: str | None) -> str | Stored | None:
     """The array of a file of that name, or else the name itself."""
-    if name is None or not _names_a_file(name):
+    if name is None or not names_a_file(name):
         return name
     path, inside = split_path(name)
     source = files.find(path)

@@ -5,12 +5,26 @@ from __future__ import annotations
 from fnmatch import fnmatchcase
 
 from fvcli.errors import FvError, listing
+from fvcli.io.item_table import ItemTable
 from fvcli.io.read.arguments import read_list
 from fvcli.io.read.files import Files
+from fvcli.io.read.labels import label_names
+from fvcli.io.read.options import LabelOptions
 from fvcli.io.text import composed
 
 
-def select(files: Files, names: list[str], patterns: tuple[str, ...]) -> list[int]:
+def choose_items(
+    files: Files, table: ItemTable, options: LabelOptions, sorted_by_name: bool = True
+) -> tuple[list[int], ItemTable]:
+    """The places of the selected items, and their table, with what the options say in place of its own."""
+    places = select(files, table.names, options.select, options)
+    given = label_names(files, options, table.names, places, sorted_by_name)
+    return places, table.take(places).plus(**given._asdict())
+
+
+def select(
+    files: Files, names: list[str], patterns: tuple[str, ...], options: LabelOptions | None = None
+) -> list[int]:
     """The places of the chosen names. A glob keeps their order, and an @LIST sets its own."""
     if not patterns:
         return list(range(len(names)))

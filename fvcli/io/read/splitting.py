@@ -79,7 +79,10 @@ class Splitter:
         if stored.size == len(items):
             texts = read_texts(open_container(stored.source), stored.key) or []
             for item, own in zip(items, texts, strict=False):
-                setattr(item, role.removesuffix("s"), join(found.prefix, own) if role == "names" else own)
+                if role == "names":
+                    item.name = join(found.prefix, own)
+                else:
+                    item.cells[role] = own
         elif role == "labels" and self.row_labels and items and _labels_rows(stored, items[0].fields):
             texts = read_texts(open_container(stored.source), stored.key) or []
             label_rows(items, texts, starts=[item.first for item in items])
@@ -101,7 +104,7 @@ def label_rows(items: list[Item], labels: list[str], starts: list[int]) -> None:
     for item, start in zip(items, starts, strict=True):
         classes = View(codes[start : start + item.rows], "N")
         item.fields = replace(item.fields, classes=classes, class_names=names)
-        item.label = None
+        item.cells.pop("labels", None)
 
 
 def _row_for_row(array: Stored, view: View, widths: range, matlab: bool) -> View | None:
