@@ -1,17 +1,19 @@
 """The budget, and each command's real peak at an awkward shape."""
 
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from support import command, fails, run, save_hdf5, save_mixture
 
 from fvcli.cli.main import COMMANDS, fvcli
-from fvcli.engine import limits
-from fvcli.engine.executor import Machine
+from fvcli.engine import limits, memory
+from fvcli.engine.executor import Machine, Threads
 from fvcli.engine.memory import OVERHEAD, USUAL_MEMORY
 from fvcli.errors import FvError
 
@@ -26,8 +28,15 @@ def test_a_given_budget_runs_fewer_tasks_or_refuses():
     assert Machine(threads=64, memory=958 * MB).admit(900 * MB, 58 * MB) == 1
 
 
-def test_the_default_budget_grows_up_to_the_limit_and_says_so_once(monkeypatch, caplog):
-    monkeypatch.setattr(limits, "memory_limit", lambda: 4000 * MB)
+@pytest.fixture
+def limit(monkeypatch):
+    """Sets the memory limit, in megabytes, of a process that has not loaded PyTorch."""
+    monkeypatch.setattr(memory, "PYTORCH_BYTES", 0)
+    return lambda megabytes: monkeypatch.setattr(limits, "memory_limit", lambda: megabytes * MB)
+
+
+def test_the_default_budget_grows_up_to_the_limit_and_says_so_once(limit, caplog):
+    limit(4000)
     machine = Machine(threads=2)
     with caplog.at_level("INFO", "fvcli"):
         assert machine.admit(0, 58 * MB) == 2
@@ -36,6 +45,70 @@ def test_the_default_budget_grows_up_to_the_limit_and_says_so_once(monkeypatch, 
     assert caplog.messages == ["this job needs more memory than the usual 512M, so it takes 1016M"]
     with pytest.raises(FvError, match="needs 5000M of memory, and there is room for 3750M"):
         machine.admit(4999 * MB, MB)
+
+
+@pytest.mark.parametrize(("given", "cause"), [(0, "may use has room for 15"), (800, "800M has room for 8")])
+def test_a_limit_that_costs_threads_is_named_once(limit, caplog, given, cause):
+    limit(2250)
+    machine = Machine(threads=64, memory=given * MB)
+    with caplog.at_level("INFO", "fvcli"), machine.executor(100 * MB), machine.executor(100 * MB):
+        [message] = caplog.messages
+    assert message.endswith(f"{cause} of the 64 threads; all would need 6400M")
+
+
+def test_a_limit_keeps_room_for_pytorch_once_it_is_loaded(monkeypatch):
+    monkeypatch.setattr(limits, "memory_limit", lambda: 2250 * MB)
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    machine = Machine(threads=64)
+    assert machine.admit(0, 100 * MB) == 15
+    monkeypatch.setitem(sys.modules, "torch", None)
+    assert machine.admit(0, 100 * MB) == 9
+
+
+@pytest.mark.parametrize(
+    ("variables", "megabytes"),
+    [
+        ({"NTASKS": 16, "CPUS_ON_NODE": 16}, 8000),
+        ({"NTASKS": 16}, 8000),
+        ({"NTASKS": 16, "JOB_NUM_NODES": 4, "CPUS_ON_NODE": 2}, 1000),
+        ({"CPUS_PER_TASK": 4}, 2000),
+        ({"NTASKS": 8, "STEP_NUM_TASKS": 8, "CPUS_PER_TASK": 2, "CPUS_ON_NODE": 16}, 1000),
+    ],
+)
+def test_slurms_memory_for_each_cpu(monkeypatch, variables, megabytes):
+    monkeypatch.setattr(limits, "MEMBERSHIP", Path("none"))
+    monkeypatch.setattr(os, "sysconf", lambda name: 1 << 20)
+    for name, value in (variables | {"MEM_PER_CPU": 500}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert limits.memory_limit() == megabytes * MB
+
+
+class Planned(Exception):
+    """Stops a command at its first pass, with what was planned for it."""
+
+
+@pytest.mark.parametrize("job", ["encode x.h5 -m m.npz", "fit-gmm x.h5 --init m.npz"])
+@pytest.mark.parametrize(
+    ("count", "rows", "dims", "dtype", "components"),
+    [(900, 9600, 128, "u1", 256), (20_000, 256, 384, "f4", 64), (20_000, 49, 2048, "f4", 64)],
+    ids=["sift", "tokens", "resnet"],
+)
+def test_the_plan_keeps_64_threads_busy(limit, monkeypatch, job, count, rows, dims, dtype, components):
+    def stop(executor, task, works):
+        raise Planned(executor.tasks, len(works), executor.spare_memory)
+
+    limit(64_000)
+    monkeypatch.setattr(Threads, "map", stop)
+    mixture(components, dims)
+    with h5py.File("x.h5", "w") as file:
+        file.create_dataset("descriptors", (count * rows, dims), dtype)[-1] = 1  # a sparse file
+        file["offsets"] = rows * np.arange(count + 1)
+    with pytest.raises(Planned) as planned:
+        fvcli.main([*job.split(), "--threads", "64"], standalone_mode=False)
+    tasks, blocks, cache = planned.value.args
+    assert tasks == 64
+    assert blocks >= 8 * 64
+    assert cache >= 4000 * MB
 
 
 def test_a_job_that_cannot_fit_is_refused_before_it_starts():
@@ -143,11 +216,19 @@ def test_the_peak_is_within_what_the_command_promised(line):
     for make, *arguments in PEAKS[line]:
         make(*arguments)
     options = {parameter.name for parameter in fvcli.get_command(None, line.split()[0]).params}
-    for threads in ["--threads 2", "--threads 64"] if "threads" in options else [""]:
-        measured = [sys.executable, "-c", MEASURE, *command(line, threads)]
-        done = subprocess.run(measured, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        announced = [int(size) * MB for size in re.findall(r"so it takes (\d+)M", done.stderr)]
-        promised = max([USUAL_MEMORY, *announced]) + OVERHEAD
-        print(f"{line} {threads}: {int(done.stdout) // MB} MB of {promised // MB}")
-        assert int(done.stdout) <= promised
+
+    def measure(budget):
+        """With more threads than the budget holds, so that every task that it admits is running."""
+        flags = {"threads": "--threads 64", "memory": f"--memory {budget // MB}M"}
+        arguments = command(line, *(flag for name, flag in flags.items() if name in options))
+        return subprocess.run([sys.executable, "-c", MEASURE, *arguments], capture_output=True, text=True)
+
+    budget = USUAL_MEMORY
+    while needed := re.search(r"Give --memory (\d+)M", (done := measure(budget)).stderr):
+        assert int(needed[1]) * MB > budget
+        budget = int(needed[1]) * MB
+    assert done.returncode == 0, done.stderr
+    announced = [int(size) * MB for size in re.findall(r"so it takes (\d+)M", done.stderr)]
+    promised = max([budget, *announced]) + OVERHEAD
+    print(f"{line}: {int(done.stdout) // MB} MB of {promised // MB}")
+    assert int(done.stdout) <= promised

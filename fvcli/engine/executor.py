@@ -35,10 +35,11 @@ class Executor(Protocol):
 
 
 class Threads:
-    def __init__(self, pool: ThreadPoolExecutor, count: int, spare_memory: int) -> None:
+    def __init__(self, pool: ThreadPoolExecutor, tasks: int, spare_memory: int) -> None:
+        self.tasks = tasks  # that run at once
         self.spare_memory = spare_memory
         self._pool = pool
-        self._ahead = 2 * count  # each thread has its next task waiting
+        self._ahead = 2 * tasks  # each thread has its next task waiting
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
         running: deque[Future[Result]] = deque()
@@ -58,7 +59,7 @@ class Machine:
     """What a job runs on. Of all this, only the backend can change a result."""
 
     threads: int = field(default_factory=limits.default_threads)
-    memory: int = 0  # bytes; 0 asks for the default, which grows for a job that needs more
+    memory: int = 0  # bytes; 0 asks for the default, which grows with the threads and the job
     backend: Backend = field(default_factory=choose_backend)
     scheduler: str | None = None
     # Made from `memory`. The copies that `replace` makes share it.
@@ -66,7 +67,7 @@ class Machine:
 
     def __post_init__(self) -> None:
         if not self.budget or self.memory != self.budget.usual:
-            object.__setattr__(self, "budget", Budget(self.memory or None))
+            object.__setattr__(self, "budget", Budget(self.memory or None, self.threads))
             object.__setattr__(self, "memory", self.budget.usual)
         if self.scheduler and not self.backend.runs_on_workers:
             cause = f"--backend {self.backend.name} does not run under --scheduler"
@@ -113,6 +114,7 @@ class Machine:
                 with connect(self.scheduler, sources, self.budget, task_bytes) as cluster:
                     yield cluster
                 return
+            self.budget.report_idle_threads(grant.tasks, self.threads, held + self.threads * task_bytes)
             pool = ThreadPoolExecutor(grant.tasks)
             try:
                 yield Threads(pool, grant.tasks, grant.spare)

@@ -19,7 +19,7 @@ QUOTA_FILES = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
 def default_threads() -> int:
     """The least of the affinity mask, the cgroup's quota and Slurm's allowance."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    limits = [cores, *_variable("SLURM_CPUS_PER_TASK")]
+    limits = [cores, *_variable("SLURM_CPUS_PER_TASK"), *_variable("SLURM_CPUS_ON_NODE")]
     for folder in _cgroups("cpu"):
         match _contents(folder, QUOTA_FILES):
             case [quota, period]:
@@ -35,10 +35,19 @@ def memory_limit() -> int:
         limits.append(address_space)
     for folder in _cgroups("memory"):
         limits += _contents(folder, MEMORY_FILES)
-    cpus = max(_variable("SLURM_CPUS_PER_TASK"), default=1)
     limits += [megabytes << 20 for megabytes in _variable("SLURM_MEM_PER_NODE")]
-    limits += [megabytes * cpus << 20 for megabytes in _variable("SLURM_MEM_PER_CPU")]
+    limits += [megabytes * _slurm_cpus() << 20 for megabytes in _variable("SLURM_MEM_PER_CPU")]
     return min(limits)
+
+
+def _slurm_cpus() -> int:
+    """How many times --mem-per-cpu this process may take."""
+    per_task = _count("SLURM_CPUS_PER_TASK")
+    if _count("SLURM_STEP_NUM_TASKS") > 1:  # srun has started the other tasks too, and each has its share
+        return per_task
+    # A batch script is one process, which has all that its job was given on this node.
+    tasks_here = max(_count("SLURM_NTASKS") // _count("SLURM_JOB_NUM_NODES"), 1)
+    return _count("SLURM_CPUS_ON_NODE", default=per_task * tasks_here)
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
@@ -66,6 +75,10 @@ def _contents(folder: Path, names: tuple[str, ...]) -> list[int]:
 
 def _variable(name: str) -> list[int]:
     return _numbers(os.environ.get(name, ""))
+
+
+def _count(name: str, default: int = 1) -> int:
+    return max(_variable(name), default=default)
 
 
 def _numbers(text: str) -> list[int]:

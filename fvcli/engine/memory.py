@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 from typing import NamedTuple
 
 from fvcli.engine import limits
@@ -16,12 +17,17 @@ from fvcli.errors import FvError
 
 log = logging.getLogger("fvcli")
 
-USUAL_MEMORY = 512 << 20
-LEAST_MEMORY = 16 << 20
+# The default budget is a ceiling, which only a fit's cache fills. An ordinary task takes 30 to 130 MB of a
+# thread's share, and the rest is for that cache.
+MEMORY_PER_THREAD = 256 << 20
+USUAL_MEMORY = 512 << 20  # the default for one or two threads
+MIN_MEMORY = 16 << 20
 # What the process may use beyond its budget. The interpreter and the libraries take under 150 MB of it.
 OVERHEAD = 250 << 20
 # The rest of the overhead is lent to the first task, so that the smallest budget still runs ordinary jobs.
 SLACK = 100 << 20
+# PyTorch and transformers themselves. They are outside every budget, but a limit must have room for them.
+PYTORCH_BYTES = 700 << 20
 
 
 def task_bytes(dims: int, result_values: int) -> int:
@@ -33,14 +39,20 @@ def task_bytes(dims: int, result_values: int) -> int:
     return 3 * piece + 8 * result + (4 << 20)
 
 
-def most_memory() -> int:
+def max_memory() -> int:
     """The largest budget that the machine, or the batch job, has room for."""
-    return max(limits.memory_limit() - OVERHEAD, LEAST_MEMORY)
+    libraries = PYTORCH_BYTES if "torch" in sys.modules else 0
+    return max(limits.memory_limit() - OVERHEAD - libraries, MIN_MEMORY)
 
 
-def default_memory() -> int:
-    """512 MB, or less under a tight limit, where the page cache needs its quarter too."""
-    return max(min(USUAL_MEMORY, most_memory() * 3 // 4), LEAST_MEMORY)
+def default_memory(threads: int = 1) -> int:
+    """It grows with the threads, as far as the limit allows."""
+    return min(max(USUAL_MEMORY, MEMORY_PER_THREAD * threads), _comfortable_memory())
+
+
+def _comfortable_memory() -> int:
+    """The most to take unless a job cannot run in less. The page cache needs the other quarter."""
+    return max(max_memory() * 3 // 4, MIN_MEMORY)
 
 
 def as_size(count: int) -> str:
@@ -56,30 +68,38 @@ class Grant(NamedTuple):
 class Budget:
     """One job's memory. A figure that the user gave is kept to; the default grows for a job that needs it."""
 
-    def __init__(self, given: int | None) -> None:
+    def __init__(self, given: int | None, threads: int = 1) -> None:
         self.given = given is not None
-        self.usual = given or default_memory()
-        self.most = given or most_memory()
+        self.usual = given or default_memory(threads)
         self._announced = 0  # the most that the user has been told of
+        self._reported_idle_threads = False
+
+    @property
+    def most(self) -> int:
+        return self.usual if self.given else max_memory()
 
     def grant(self, held: int, task_bytes: int, threads: int) -> Grant:
         """Refuse a job that cannot run even one task at a time. Otherwise run as many as fit."""
         needed = held + task_bytes
         if needed > self.most + SLACK:
             raise self._refusal(needed)
-        grows = needed > self.usual + SLACK
-        # A job that outgrows the default gets the default again for its other threads, but no cache.
-        allowed = min(needed + self.usual, self.most) if grows else self.usual
+        allowed = self.usual if self.given else _comfortable_memory()
         tasks = max(min(threads, (allowed - held) // task_bytes), 1)
         used = held + tasks * task_bytes
-        if grows and used > self._announced:
+        if used > max(self.usual + SLACK, self._announced):
             self._announced = used
-            log.info(
-                "this job needs more memory than the usual %s, so it takes %s",
-                as_size(self.usual),
-                as_size(used),
-            )
-        return Grant(tasks, spare=max(self.usual - used, 0))
+            usual = as_size(self.usual)
+            log.info("this job needs more memory than the usual %s, so it takes %s", usual, as_size(used))
+        return Grant(tasks, spare=max(min(self.usual, allowed) - used, 0))
+
+    def report_idle_threads(self, tasks: int, threads: int, bytes_for_all: int) -> None:
+        """Say, once in a job, that there is memory for fewer `tasks` than `threads`."""
+        if tasks == threads or self._reported_idle_threads:
+            return
+        self._reported_idle_threads = True
+        limit = f"--memory {as_size(self.usual)}" if self.given else "the memory that this job may use"
+        enough = as_size(bytes_for_all)
+        log.info("%s has room for %d of the %d threads; all would need %s", limit, tasks, threads, enough)
 
     def _refusal(self, needed: int) -> FvError:
         size = as_size(needed)

@@ -17,8 +17,10 @@ from fvcli.io.shards import Shard
 # The most of one item that is read and computed at once.
 PIECE_ROWS = 8192
 PIECE_VALUES = 1 << 20
-AIMED_BLOCKS = 128
-MOST_BLOCK_PIECES = 64
+# Eight or more for each of 64 threads, so that few stand idle while the last blocks end.
+AIMED_BLOCKS = 512
+SHARD_BLOCKS = 128  # where shards may be cut. Stored shards depend on it, so it must never change.
+MAX_BLOCK_PIECES = 64
 MOST_BLOCK_ITEMS = 4096
 FAR_APART = 256  # rows: a sample thinner than this is read row by row
 
@@ -156,10 +158,10 @@ def sample(spans: list[Span], count: int, random: np.random.Generator) -> list[S
     return chosen
 
 
-def block_rows(rows: int, dims: int) -> int:
+def block_rows(rows: int, dims: int, aimed_blocks: int = AIMED_BLOCKS) -> int:
     """Enough blocks to keep many workers busy, each long enough to outweigh the cost of sending it."""
     piece = piece_rows(dims)
-    return piece * min(max(rows // (AIMED_BLOCKS * piece), 1), MOST_BLOCK_PIECES)
+    return piece * min(max(rows // (aimed_blocks * piece), 1), MAX_BLOCK_PIECES)
 
 
 def cut(spans: list[Span], most_rows: int, most_items: int = MOST_BLOCK_ITEMS) -> list[Block]:
@@ -180,10 +182,14 @@ def cut(spans: list[Span], most_rows: int, most_items: int = MOST_BLOCK_ITEMS) -
     return [Block(number, own) for number, own in enumerate(blocks)]
 
 
-def pooled_blocks(spans: list[Span], dims: int) -> list[Block]:
-    """The blocks of a job that adds over all its rows."""
-    rows = sum(span.rows for span in spans)
-    return cut([span for span in spans if span.rows], block_rows(rows, dims))
+def pooled_blocks(spans: list[Span], dims: int, shard: Shard | None = None) -> list[Block]:
+    """The blocks of a job that adds over all its rows. A shard has enough of its own for all its threads."""
+    spans = [span for span in spans if span.rows]
+    if shard:
+        coarse = cut(spans, block_rows(sum(span.rows for span in spans), dims, SHARD_BLOCKS))
+        own = coarse[share(shard, [block.rows for block in coarse])]
+        spans = [span for block in own for span in block.spans]
+    return cut(spans, block_rows(sum(span.rows for span in spans), dims))
 
 
 def share(shard: Shard, sizes: Sequence[int]) -> slice:

@@ -57,8 +57,10 @@ def take_lease(client: str, task_bytes: int, memory: int | None) -> Lease:
     in_use = worker.monitor.get_process_memory() - Store.used()
     # A worker with no limit may have neighbours of which nobody keeps count, so it gets the usual budget.
     limit = worker.memory_manager.memory_limit
-    free = int(limit * _lowest_mark(worker.memory_manager)) - in_use if limit else memory or default_memory()
-    tasks = max(min(worker.state.nthreads, min(free, memory or free) // task_bytes), 1)
+    threads = worker.state.nthreads
+    usual = memory or default_memory(threads)
+    free = int(limit * _lowest_mark(worker.memory_manager)) - in_use if limit else usual
+    tasks = max(min(threads, min(free, memory or free) // task_bytes), 1)
     lease = _leases[client] = Lease(room=free - tasks * task_bytes, tasks=tasks)
     return lease
 

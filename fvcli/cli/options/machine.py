@@ -14,7 +14,7 @@ MACHINE = Group(
     "Machine",
     [
         option("--threads", "[default: the cores that the job may use]", metavar="N", type=COUNT),
-        option("--memory", "A limit.  [default: 512M, or what the job needs]", metavar="SIZE", type=size),
+        option("--memory", "A limit.  [default: 256M a thread, from 512M]", metavar="SIZE", type=size),
         option("--backend", "auto: native if it was built, else numpy.", type=choice(*choices.BACKENDS)),
         option("--precision", "auto: float32 where that is enough.", type=choice(*choices.PRECISIONS)),
         option("--scheduler", "Run on Dask: an address or a scheduler file.", metavar="ADDRESS"),
