@@ -1,13 +1,17 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from sklearn.datasets import load_iris
+from sklearn.datasets import load_breast_cancer, load_iris
 from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
-from support import SAMPLE, fails, fit, load, run, save_packed
+from support import ROOT, SAMPLE, encode, fails, fit, load, run, save_packed
 
 from fvcli.engine.plan import sample_indices
 from fvcli.errors import FvError
+from fvcli.fit.defaults import default_components
 from fvcli.mixture.gaussian import GAUSSIANS, Diagonal
 from fvcli.mixture.moments import Moments, total
 
@@ -188,3 +192,45 @@ def test_a_step_merged_from_shards_keeps_the_columns():
     run("fit-gmm x.csv --init a.h5 --shard 0/1 -o part.h5")
     assert "took one EM step" in run("merge part.h5 -o b.h5").stderr
     assert load("b.h5")["columns"] == ["a", "b", "c", "d"]
+
+
+def test_dense_sift_gets_the_root_and_pca_unless_they_are_turned_off():
+    run("extract", *sorted((ROOT / "sample_data").rglob("*.jpg"))[:8], "-o sift.h5")
+    quick = "fit-gmm sift.h5 -k 2 --restarts 1 --max-iter 1"
+    assert "applies --root --pca 80" in run(quick, "-o default.h5").stderr
+    run(quick, "--root --pca 80 -o typed.h5")
+    assert Path("default.h5").read_bytes() == Path("typed.h5").read_bytes()
+    run(quick, "--no-root --pca 0 -o raw.h5")
+    raw = load("raw.h5")
+    assert raw["means"].shape == (2, 128)
+    assert raw["means"].max() > 1  # rooted values never are
+    run("fit-gmm sift.h5 --init raw.h5 --max-iter 1 -o continued.h5")
+    assert load("continued.h5")["log_likelihood"][0] == raw["log_likelihood"][-1]
+    fails("fit-gmm sift.h5 --init default.h5 --no-root", saying="root = True", status=2)
+    fails("fit-gmm sift.h5 --init default.h5 --pca 0", saying="pca = 80", status=2)
+
+
+@pytest.mark.parametrize("rows, components", [(3, 1), (455, 2), (2000, 8), (8192, 64), (10**9, 64)])
+def test_the_default_size_follows_the_rows(rows, components):
+    assert default_components(rows) == components
+
+
+def test_a_small_table_is_classified_as_well_as_by_its_own_columns():
+    rows, labels = load_breast_cancer(return_X_y=True)
+    model = fit(rows[::2], restarts=1)
+    vectors = encode(model, list(rows[:, None]))
+    fitted = LogisticRegression(C=100).fit(vectors[::2], labels[::2])
+    assert fitted.score(vectors[1::2], labels[1::2]) > 0.93
+
+
+def test_arcsinh_comes_before_the_pca_and_stays_in_the_model():
+    counts = np.random.default_rng(0).lognormal(3, 2, (400, 4))
+    np.save("raw.npy", counts)
+    np.save("by_hand.npy", np.arcsinh(counts / 5))
+    options = "-k 2 --pca 3 --restarts 1"
+    run("fit-gmm raw.npy --arcsinh 5", options)
+    run("fit-gmm by_hand.npy", options)
+    run("fit-gmm raw.npy --init raw.gmm.h5 --max-iter 0 -o again.h5")
+    for name in ("raw.gmm.h5", "again.h5"):
+        assert_allclose(load(name)["log_likelihood"][-1], load("by_hand.gmm.h5")["log_likelihood"][-1])
+    fails("fit-gmm raw.npy --init raw.gmm.h5 --arcsinh 150 -o b.h5", saying="arcsinh = 5", status=2)

@@ -2,62 +2,35 @@ import re
 
 import click
 
-from fvcli.cli.command import (
-    COUNT,
-    FILE,
-    POSITIVE,
-    Given,
-    Group,
-    Real,
-    argument,
-    choice,
-    command,
-    flag,
-    option,
-)
+from fvcli.cli.command import FILE, Given, Group, argument, command, option
+from fvcli.cli.options.declared import declared_option
 from fvcli.cli.options.input import INPUT, LABELLING, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import RESUME, SHARD, job_for, output_group
-from fvcli.fit.options import COVARIANCES, FitOptions
+from fvcli.errors import UsageError
+from fvcli.fit.options import FIT_OPTIONS, FitOptions
 
 
-def sizes(text: str) -> range:
+def size_range(text: str) -> range:
     match = re.fullmatch(r"\s*([0-9]{1,9})(?:-([0-9]{1,9}))?\s*", text)
     if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
         raise click.BadParameter(f"{text!r} is neither a number from 1 nor a range such as 1-8")
     return range(int(match[1]), int(match[2] or match[1]) + 1)
 
 
+DECLARED = Group("Model", [declared_option(declared) for declared in FIT_OPTIONS.values()])
+ADAPTING = ("adapt", "means_only")
+# The options of one fit from scratch, as evaluate's --try takes them.
+FITTING = DECLARED.without(*ADAPTING)
 MODEL = [
-    option(
-        "-k --components",
-        "How many, or a range such as 1-8 to choose from by BIC.  [default: 64]",
-        metavar="K",
-        type=sizes,
+    declared_option(
+        FIT_OPTIONS["components"],
+        help="How many, or a range such as 1-8 to choose from by BIC.  [default: 64, or fewer for few rows]",
+        type=size_range,
     ),
-    option("--covariance", "[default: diag]", type=choice(*COVARIANCES)),
-    flag("--root", "L1 norm, then signed square root (RootSIFT)."),
-    option("--pca", "Project on the first D principal axes.", metavar="D", type=COUNT),
-    flag("--whiten", "Scale those axes to unit variance."),
-    flag("--positions", "Append each descriptor's x and y."),
-    option(
-        "--floor",
-        "Least variance, as a share of a typical one.",
-        metavar="SHARE",
-        type=Real(0, 1, min_open=True),
-        default=FitOptions.floor,
-    ),
-    option("--sample", "Fit on a uniform sample of the rows.", metavar="N", type=COUNT),
-    option("--sample-per-item", "First take at most N rows of each item.", metavar="N", type=COUNT),
-    option("--seed", "Of every random choice.", metavar="N", type=click.IntRange(0), default=0),
-    option("--restarts", "Keep the best of N starts.  [default: 1 to 8, by size]", metavar="N", type=COUNT),
-    option("--max-iter", "[default: 1000]", metavar="N", type=click.IntRange(0)),
-    option(
-        "--tol", "Stop when a row has this much left to gain.  [default: by size]", metavar="T", type=Real(0)
-    ),
+    *FITTING.without("components").options,
     option("--init", "Start from this model, and keep its preprocessing.", metavar="MODEL", type=FILE),
-    option("--adapt", "MAP-adapt --init with this relevance factor, often 16.", metavar="R", type=POSITIVE),
-    flag("--means-only", "Adapt only the means."),
+    *DECLARED.only(*ADAPTING).options,
 ]
 
 
@@ -75,15 +48,33 @@ def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Gi
     moments of one EM step, which merge turns into the next model.
 
     Example:
-      fvcli fit-gmm descriptors.h5 -k 256 --root --pca 80 --sample 256000
+      fvcli fit-gmm descriptors.h5 -k 256 --sample 256000
     """
-    from fvcli.fit.command import fit_gmm
+    from fvcli.fit.report import announce
+    from fvcli.fit.run import Fit
+    from fvcli.fit.selection import best_by_bic
+    from fvcli.mixture.file import load_model, save_model
 
     require_whole_run(reading, writing)
-    init = fitting.pop("init", None)
-    several = fitting.pop("components", None)
-    if several and len(several) == 1:
-        fitting["components"] = several[0]
-        several = None
+    init_path = fitting.pop("init", None)
+    sizes = fitting.pop("components", ())
+    options = FitOptions(components=sizes[0] if sizes else None, **fitting)
+    several = len(sizes) > 1
     with job_for("mixture", writing, running, inputs) as job:
-        fit_gmm(job, inputs, FitOptions(**fitting), input_options(reading), init, sizes=several)
+        if several and (init_path or job.shard):
+            raise UsageError("a range for -k does not go with --init or --shard", "Give one number.")
+        init = load_model(job.files, init_path) if init_path else None
+        read_as = input_options(reading)
+        catalog = job.catalog(inputs, read_as, row_labels=True)
+        # Only a whole fit of one size has a state to save, so the job refuses --resume for the others.
+        resumable = None if job.shard or several else catalog
+        output = job.start(resumable, options, read_as, init and init.fingerprint)
+        if job.shard:
+            Fit.of(catalog, options, init, job.machine).write_step(job.shard, output)
+            return
+        if several:
+            model = best_by_bic(catalog, options, sizes, job.machine)
+        else:
+            model = Fit.of(catalog, options, init, job.machine).run(job.checkpoint)
+        save_model(output, model)
+        announce(model)

@@ -17,9 +17,9 @@ from fvcli.mixture.moments import Moments
 
 # A random probe of each piece is sorted, to see how the columns' values lie.
 PROBE_VALUES = 8192
-LEAST_PROBE_ROWS = 128
+MIN_PROBE_ROWS = 128
 SAME_VALUE = 1e-15  # numbers this close, for their size, differ only by float64's rounding
-LEAST_ROW_SHARE = 1e-15  # of all the weight
+MIN_ROW_SHARE = 1e-15  # of all the weight
 FLAG_SHARE = 0.01  # of a two-valued column's variance
 PILE_SHARE = 0.01  # of the pooled variance of a column with a pile
 PILE_ROWS = 0.25  # the share of the rows that make a pile, if they have one value
@@ -52,7 +52,7 @@ class Survey:
             return cls(low=nothing, high=-nothing, step=nothing, weight=0.0, lightest=np.inf)
         values = rows.values.astype(np.promote_types(rows.values.dtype, "f4"), copy=False)
         # Evenly spaced rows would miss a column that repeats with their period, as positions do.
-        size = min(max(PROBE_VALUES // dims, LEAST_PROBE_ROWS), count)
+        size = min(max(PROBE_VALUES // dims, MIN_PROBE_ROWS), count)
         probe = values[np.random.default_rng(0).choice(count, size, replace=False)]
         ordered = np.sort(probe, axis=0).astype(np.float64)
         return cls(
@@ -130,7 +130,7 @@ class Survey:
     @cached_property
     def _least_whole(self) -> np.ndarray:
         """The variance that the two rows with a column's extremes give it on their own."""
-        return (self.high - self.low) ** 2 / 2 * max(self.lightest / self.weight, LEAST_ROW_SHARE)
+        return (self.high - self.low) ** 2 / 2 * max(self.lightest / self.weight, MIN_ROW_SHARE)
 
     @np.errstate(divide="ignore", over="ignore")
     def _typical(self, pooled: np.ndarray) -> np.ndarray:

@@ -19,22 +19,22 @@ from fvcli.mixture.moments import Moments, total
 from fvcli.mixture.preprocess import Preprocess, principal_axes
 from fvcli.mixture.softening import Softening
 
-MOST_DIMS = 8192
+MAX_DIMS = 8192
 # How many D x D matrices exist at once: in the running sum, in a task and its queue, and in LAPACK's solver.
 SUM_MATRICES = 2
 TASK_MATRICES = 4
 SOLVER_MATRICES = 6
-MOST_ITEMS = 128
-MOST_ROWS, MOST_VALUES = 8192, 1 << 22  # of the whole sample
+MAX_ITEMS = 128
+MAX_ROWS, MAX_VALUES = 8192, 1 << 22  # of the whole sample
 
 
 def fit_preprocess(
     catalog: Catalog, blocks: list[plan.Block], dims: int, options: FitOptions, machine: Machine
 ) -> Preprocess:
-    steps = Preprocess(options.root)
+    steps = Preprocess(bool(options.root), arcsinh=options.arcsinh)
     if options.pca:
-        if not options.pca <= dims <= MOST_DIMS:
-            cause = f"--pca takes data of {options.pca} to {MOST_DIMS} dimensions, and this has {dims}"
+        if not options.pca <= dims <= MAX_DIMS:
+            cause = f"--pca takes data of {options.pca} to {MAX_DIMS} dimensions, and this has {dims}"
             raise FvError(cause, "Change --pca, or check --layout.")
         matrix = 8 * dims * dims
         machine.admit(SOLVER_MATRICES * matrix)
@@ -44,7 +44,8 @@ def fit_preprocess(
             if not (moments.mass[0] and np.isfinite(moments.scatter).all()):
                 raise FvError("the data has no finite covariance", "Check its scale, and any --weights.")
             # Inside the executor, BLAS has one thread, and so gives the same bytes on any machine.
-            steps = Preprocess(options.root, *principal_axes(moments, options.pca, options.whiten))
+            projection, origin = principal_axes(moments, options.pca, options.whiten)
+        steps = replace(steps, projection=projection, origin=origin)
     return replace(steps, positions=options.positions)
 
 
@@ -56,8 +57,8 @@ def with_softening(model: Model, catalog: Catalog, seed: int) -> Model:
     """It rests on the data and the preprocessing alone, so every shard and every K finds the same."""
     random = np.random.default_rng([seed, 2])
     items = [item for item in catalog.items if item.rows]
-    chosen = np.sort(random.permutation(len(items))[:MOST_ITEMS])
-    rows_each = max(min(MOST_ROWS, MOST_VALUES // model.input_dims) // len(chosen), 2)
+    chosen = np.sort(random.permutation(len(items))[:MAX_ITEMS])
+    rows_each = max(min(MAX_ROWS, MAX_VALUES // model.input_dims) // len(chosen), 2)
     samples = []
     for place in chosen:
         (span,) = plan.sample(plan.whole([items[place]]), rows_each, random)

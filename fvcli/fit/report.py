@@ -19,7 +19,7 @@ from fvcli.mixture.moments import Moments
 
 log = logging.getLogger("fvcli")
 # With fewer rows than this for each component, a variance is typically off by a third.
-LEAST_ROWS_PER_COMPONENT = 20
+MIN_ROWS_PER_COMPONENT = 20
 
 
 def maximiser_for(options: FitOptions, survey: Survey, init: Model | None) -> Maximiser:
@@ -86,6 +86,8 @@ def announce(model: Model) -> None:
     report = model.report
     mixture = model.mixture
     log.info("%d components in %d dimensions, from %d rows", mixture.components, mixture.dims, report["rows"])
+    if steps := _preprocessing(model):
+        log.info("the model first applies %s", steps)
     log.info("%s", _outcome(model))
     if "bic" in report:
         figures = report["log_likelihood"], model.history[-1], report["bic"], report["aic"]
@@ -100,6 +102,16 @@ def announce(model: Model) -> None:
         log.warning("constant columns, which will count for nothing in vectors: %s", listing(model.constant))
     if not _is_adapted(model):
         _warn_of_few_rows(model)
+
+
+def _preprocessing(model: Model) -> str:
+    """As options, since some may have been chosen for the user."""
+    steps = model.preprocess
+    words = [f"--arcsinh {steps.arcsinh:g}"] if steps.arcsinh else []
+    words += ["--root"] * steps.root
+    if steps.projection is not None:
+        words.append(f"--pca {len(steps.projection)}")
+    return " ".join(words)
 
 
 def _outcome(model: Model) -> str:
@@ -117,7 +129,7 @@ def _outcome(model: Model) -> str:
 def _warn_of_few_rows(model: Model) -> None:
     mixture = model.mixture
     # A covariance needs more rows than it has columns, or it has no inverse.
-    needed = max(LEAST_ROWS_PER_COMPONENT, 2 * mixture.dims * mixture.full)
+    needed = max(MIN_ROWS_PER_COMPONENT, 2 * mixture.dims * mixture.full)
     count = max(model.report["rows"], model.report["weight"])  # a weight is a number of copies
     if count < needed * mixture.components:
         supported = int(count // needed)

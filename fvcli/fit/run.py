@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from fvcli.engine.executor import Executor, Machine, over_blocks
 from fvcli.engine.memory import task_bytes
 from fvcli.engine.unreadable import drop_unreadable
 from fvcli.errors import FvError, UsageError
-from fvcli.fit.effort import MOST_ITERATIONS, Effort
+from fvcli.fit.defaults import Effort, with_defaults, with_initial_model
 from fvcli.fit.em import Ascent, row_likelihood
 from fvcli.fit.floor import Survey
 from fvcli.fit.m_step import Step
@@ -39,8 +39,7 @@ from fvcli.mixture.moments import Moments, total
 from fvcli.mixture.preprocess import Preprocess
 
 log = logging.getLogger("fvcli")
-COMPONENTS = 64
-MOST_MODEL_VALUES = 1 << 26
+MAX_MODEL_VALUES = 1 << 26
 # Copies of the model's values that an ascent holds: two mixtures with their factors, the running sum of the
 # moments, the next mixture, and the temporaries of each.
 MODEL_COPIES = 14
@@ -62,7 +61,7 @@ class Fit:
     @classmethod
     def of(cls, catalog: Catalog, options: FitOptions, init: Model | None, machine: Machine) -> Fit:
         if init:
-            options = _continuing(init, options)
+            options = with_initial_model(options, init)
             init.check(catalog)
         elif options.adapt is not None:
             raise UsageError("--adapt needs the model to adapt: --init MODEL")
@@ -82,15 +81,11 @@ class Fit:
         init: Model | None = None,
     ) -> Fit:
         """For `spans` of a catalog that has been checked."""
-        effort = Effort(
-            rows=sum(span.rows for span in spans),
-            components=options.components or COMPONENTS,
-            dims=(options.pca or input_dims) + 2 * options.positions,
-            covariance=options.covariance or "diag",
-        )
+        rows = sum(span.rows for span in spans)
+        options, effort = with_defaults(options, catalog.stages, rows, input_dims)
         if effort.needs_float64:
             machine = replace(machine, backend=machine.backend.in_double())
-        fit = cls(catalog, spans, input_dims, _settled(options, effort), effort, init, machine)
+        fit = cls(catalog, spans, input_dims, options, effort, init, machine)
         fit._check_size()
         return fit
 
@@ -102,7 +97,7 @@ class Fit:
         if saved := checkpoint and checkpoint.load():
             ascent = Ascent.restored(GAUSSIANS[self.effort.covariance], *saved)
             pca = saved.arrays.get("projection"), saved.arrays.get("origin")
-            preprocess = Preprocess(options.root, *pca, options.positions)
+            preprocess = Preprocess(bool(options.root), *pca, options.positions, options.arcsinh)
             log.info("resuming after iteration %d", len(ascent.history))
         elif self.init:
             ascent = Ascent.at(Step(cast(Gaussians, self.init.mixture)))
@@ -201,8 +196,8 @@ class Fit:
         if effort.rows < effort.components and not self.init:
             cause = f"too few distinct rows: at most {effort.rows}, for {effort.components} components"
             raise FvError(cause, "Lower -k, or give more data.")
-        if self._model_values > MOST_MODEL_VALUES:
-            cause = f"the model would have {self._model_values} values; the limit is {MOST_MODEL_VALUES}"
+        if self._model_values > MAX_MODEL_VALUES:
+            cause = f"the model would have {self._model_values} values; the limit is {MAX_MODEL_VALUES}"
             raise FvError(cause, "Lower -k, or use --pca.")
         self.machine.admit(self._held + (0 if self.init else self._start_bytes), self._task_bytes)
 
@@ -231,30 +226,6 @@ class Fit:
     @property
     def _start_bytes(self) -> int:
         return start_bytes(self.effort, self._sample_dtype.itemsize)
-
-
-def _continuing(init: Model, options: FitOptions) -> FitOptions:
-    """`options`, with what the initial model settles."""
-    if init.mixture.name not in GAUSSIANS:
-        raise FvError(f"--init is a {init.mixture.name} model", "Give a Gaussian one.")
-    settled = init.settled_options()
-    for name, value in settled.items():
-        if getattr(options, name) and getattr(options, name) != value:
-            remedy = "Leave that option out: the model settles it."
-            raise UsageError(f"the --init model has {name} = {value}", remedy)
-    return replace(options, **settled)
-
-
-def _settled(options: FitOptions, effort: Effort) -> FitOptions:
-    """`options`, with a default for each that was left open."""
-    defaults: dict[str, Any] = {
-        "components": effort.components,
-        "covariance": effort.covariance,
-        "restarts": effort.restarts,
-        "max_iter": MOST_ITERATIONS if options.adapt is None else 1,
-        "tol": effort.tolerance,
-    }
-    return replace(options, **{name: one for name, one in defaults.items() if getattr(options, name) is None})
 
 
 def _chosen_spans(catalog: Catalog, options: FitOptions) -> list[plan.Span]:

@@ -23,7 +23,7 @@ from fvcli.batch import Rows
 from fvcli.engine import plan
 from fvcli.engine.executor import Executor
 from fvcli.fit import kmeans
-from fvcli.fit.effort import Effort
+from fvcli.fit.defaults import Effort
 from fvcli.fit.em import Ascent, require_finite
 from fvcli.fit.m_step import Maximiser, Step, moments_of, with_prior
 from fvcli.fit.moves import Moves, Rivals, Split, best_splits
@@ -43,7 +43,7 @@ MARGIN = 1e-3  # by which one must beat another
 TRIES = 3  # moves, before a round gives up
 RANKING_STEPS = 8  # EM steps cost about as much as ranking the moves
 TILE_VALUES = 1 << 19  # of a rows x components matrix, or of the rows of the components being split
-MOST_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
+MAX_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
 
 
 class Candidate(NamedTuple):
@@ -153,7 +153,7 @@ class Starter:
             lambda values: Rivals.of(scores(values)), [batch.values[tile] for tile in self._row_tiles()]
         )
         rivals = Rivals(*map(np.concatenate, zip(*parts, strict=True)))
-        most_rows = int(MOST_SPLIT_SHARE * len(batch.values) / mixture.components) + 1
+        most_rows = int(MAX_SPLIT_SHARE * len(batch.values) / mixture.components) + 1
         members = kmeans.members_of(rivals.first, mixture.components)
         # Components of like size go together, since they are padded to the longest.
         order = sorted((k for k, own in enumerate(members) if len(own) > 3), key=lambda k: len(members[k]))

@@ -12,13 +12,13 @@ from fvcli.batch import Rows
 from fvcli.engine import plan
 from fvcli.engine.executor import Executor, over_blocks
 from fvcli.errors import FvError
-from fvcli.fit.effort import Effort
+from fvcli.fit.defaults import Effort
 from fvcli.fit.floor import Survey
 from fvcli.fit.kmeans import distinct, weights_of
 
 Prepare = Callable[[Rows], Rows]
 FAR = 2.0  # a row is far when it lies this many times a batch's range from the middle of that range
-MOST_FAR_ROWS = 64
+MAX_FAR_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Fence:
             weights = weights_of(piece)
             far = (self._distances(piece.values) > FAR) & (weights > 0)
             joined = Rows.join([*kept, Rows(piece.values[far], weights[far])])
-            kept = [joined.take(np.argsort(-self._distances(joined.values), kind="stable")[:MOST_FAR_ROWS])]
+            kept = [joined.take(np.argsort(-self._distances(joined.values), kind="stable")[:MAX_FAR_ROWS])]
         return kept[0]
 
     def _distances(self, values: np.ndarray) -> np.ndarray:
