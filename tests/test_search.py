@@ -8,11 +8,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
-from support import SAMPLE, fails, load, run, save_hdf5
+from support import ROOT, SAMPLE, fails, load, run, save_hdf5
 
+from fvcli.encode.codes import rotation
 from fvcli.encode.vectors import open_vectors
+from fvcli.engine.executor import Machine
 from fvcli.io.read.files import Files
 from fvcli.search import pca, products
+from fvcli.search.reduce import Reduce
 from fvcli.search.top import Highest, candidates
 
 TYPES = ["float32", "float16", "int8", "sign"]
@@ -107,18 +110,55 @@ def test_reduce_centres_projects_whitens_and_returns_to_unit_length(power):
 @pytest.mark.parametrize("shape", [(300, 130), (130, 300)])
 def test_a_rotation_keeps_the_kernel_and_lets_signs_tell_angles(shape):
     np.save("x.npy", spread_out(*shape))
-    kernels = {}
-    for name, option in (("axes", ""), ("rotated", "--rotate")):
-        run(f"fit-pca x.npy -d 128 {option} -o pca.h5")
-        for type in ("float32", "sign"):
-            said = run(f"reduce x.npy -m pca.h5 --type {type} -o codes.h5").stderr
-            assert ("--rotate" in said) == ((name, type) == ("axes", "sign"))
-            run("kernel codes.h5 -o k.npy")
-            kernels[name, type] = np.load("k.npy")
-    assert_allclose(kernels["rotated", "float32"], kernels["axes", "float32"], atol=1e-5)
-    by_angle = 1 - 2 * np.arccos(kernels["axes", "float32"].clip(-1, 1)) / np.pi
-    assert np.std(kernels["rotated", "sign"] - by_angle) < 1 / np.sqrt(128)  # as for independent bits
-    assert np.std(kernels["axes", "sign"] - by_angle) > 0.25
+
+    def kernel(fitting, reducing):
+        run(f"fit-pca x.npy -d 128 {fitting} -o pca.h5")
+        run(f"reduce x.npy -m pca.h5 {reducing} -o codes.h5")
+        run("kernel codes.h5 -o k.npy")
+        return np.load("k.npy")
+
+    exact = kernel("", "")
+    assert_allclose(kernel("--rotate", ""), exact, atol=1e-5)
+    by_angle = 1 - 2 * np.arccos(exact.clip(-1, 1)) / np.pi
+    for fitting in ("", "--rotate"):
+        assert np.std(kernel(fitting, "--type sign") - by_angle) < 1 / np.sqrt(128)  # as for independent bits
+    assert np.std(kernel("", "--type sign --no-rotate") - by_angle) > 0.25
+
+
+def test_the_rotation_never_changes():
+    normal = np.array([1.764052346, 2.240893199, 0.950088418])  # the first column that the seed gives
+    assert_allclose(rotation(3)[:, 0], normal / np.linalg.norm(normal))
+    assert_allclose(rotation(3).T @ rotation(3), np.eye(3), atol=1e-12)
+
+
+def test_rotated_signs_never_mix_with_unrotated_ones():
+    vectors, pca, old = (ROOT / "tests/stored/0.2.0" / f"{name}.h5" for name in ("vectors", "pca", "sign"))
+    run("reduce", vectors, "-m", pca, "--type sign -o new.h5")
+    for command in ("kernel", "merge"):
+        fails(command, old, "new.h5 -o both.h5", saying="different reductions")
+    run("reduce", old, "--type sign -o same.h5")
+    run("reduce", vectors, "-m", pca, "--type sign --no-rotate -o back.h5")
+    for path in ("same.h5", "back.h5"):
+        assert_array_equal(load(path)["vectors"], load(old)["vectors"])
+        run("kernel", old, path, "-o both.h5")
+
+
+@pytest.mark.parametrize("type", TYPES)
+def test_a_file_s_stage_makes_its_codes_again(vectors, codes, type):
+    stored = open_vectors(Files(), f"{type}.h5")
+    step = Reduce.from_stage(stored.stages["reduction-1"])
+    assert_array_equal(step.codes(load(vectors)["vectors"]), stored.read_stored(), strict=True)
+    with step.applied(open_vectors(Files(), str(vectors)), Machine()) as again:
+        assert_array_equal(again.read(), stored.read())
+
+
+def test_a_query_does_not_overflow_the_gain_of_a_collection():
+    np.save("even.npy", np.ones((2, 400)))
+    np.save("peaked.npy", np.eye(1, 400))
+    run("reduce even.npy --type int8 -o even.h5")
+    step = Reduce.from_stage(open_vectors(Files(), "even.h5").stages["reduction-1"])
+    with step.applied(open_vectors(Files(), "peaked.npy"), Machine()) as query:
+        assert_allclose(query.read(), np.eye(1, 400))
 
 
 def test_more_axes_than_there_are(method):
@@ -148,10 +188,11 @@ def test_what_each_type_stores_and_stands_for(vectors, codes):
     stored = {type: load(f"{type}.h5") for type in TYPES}
     assert_array_equal(stored["float16"]["vectors"], exact.astype("f2"), strict=True)
     assert_array_equal(stored["int8"]["vectors"], np.rint(127 * exact).astype("i1"), strict=True)
-    assert_array_equal(stored["sign"]["vectors"], np.packbits(exact > 0, axis=1), strict=True)
+    rotated = exact @ rotation(20)
+    assert_array_equal(stored["sign"]["vectors"], np.packbits(rotated > 0, axis=1), strict=True)
     for key in ("names", "labels", "counts"):
         assert_array_equal(stored["sign"][key], load(vectors)[key])
-    signs = np.where(exact > 0, 1, -1) / np.sqrt(20)
+    signs = np.where(rotated > 0, 1, -1) / np.sqrt(20)
     for type, values, error in [("float16", exact, 1e-3), ("int8", exact, 0.015), ("sign", signs, 1e-6)]:
         run(f"kernel {type}.h5 -o k.npy")
         assert_allclose(np.load("k.npy"), values @ values.T, atol=error)
@@ -233,7 +274,8 @@ def test_a_pca_takes_only_its_own_kind_of_vectors(model, codes):
 
 def test_codes_can_be_made_in_two_steps(codes):
     run("reduce float32.h5 --type sign -o later.h5")
-    assert content("later.h5") == content("sign.h5")
+    assert_array_equal(load("later.h5")["vectors"], load("sign.h5")["vectors"])
+    run("kernel later.h5 sign.h5 -o k.h5")
 
 
 @pytest.mark.parametrize("type", ["int8", "sign"])

@@ -12,7 +12,7 @@ PCA = [
         type=Real(0, 1),
         default=0,
     ),
-    flag("--rotate", "Spread the variance evenly over the values, as sign codes need."),
+    flag("--rotate", "Spread the variance evenly over the values of every type of code."),
 ]
 
 
@@ -31,7 +31,9 @@ def fit_pca(
     Example:
       fvcli fit-pca descriptors.fv.h5 -d 64 --select 'train/*'
     """
+    from fvcli.encode.vectors import open_vectors
     from fvcli.search.pca_file import fit_pca
 
     with job_for("pca", writing, running, (vectors,)) as job:
-        fit_pca(job, vectors, dims, input_options(reading), whiten=whiten, rotate=rotate)
+        opened = open_vectors(job.files, vectors).choose(job.files, input_options(reading))
+        fit_pca(job, opened, dims, whiten=whiten, rotate=rotate)

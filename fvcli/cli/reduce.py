@@ -1,4 +1,4 @@
-from fvcli.cli.command import FILE, Given, Group, argument, choice, command, option
+from fvcli.cli.command import FILE, Given, Group, argument, choice, command, flag, option
 from fvcli.cli.options.input import INPUT, NAMING, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
@@ -11,6 +11,7 @@ CODES = [
         type=choice("float32", "float16", "int8", "sign"),
         default="float32",
     ),
+    flag("--no-rotate", "Take the signs of the PCA's own axes, to match older codes. They search poorly."),
 ]
 
 
@@ -22,7 +23,13 @@ CODES = [
     MACHINE.only("threads", "memory"),
 )
 def reduce(
-    vectors: str, model: str | None, type: str, reading: Given, writing: Given, running: Given
+    vectors: str,
+    model: str | None,
+    type: str,
+    no_rotate: bool,
+    reading: Given,
+    writing: Given,
+    running: Given,
 ) -> None:
     """Turn vectors into short codes of unit length.
 
@@ -31,7 +38,10 @@ def reduce(
     Example:
       fvcli reduce descriptors.fv.h5 -m descriptors.pca.h5 --type int8
     """
+    from fvcli.encode.vectors import open_vectors
+    from fvcli.search.pca_file import load_pca
     from fvcli.search.reduce import reduce
 
     with job_for("vectors", writing, running, (vectors,), infix="reduced") as job:
-        reduce(job, vectors, input_options(reading), model=model, type=type)
+        opened = open_vectors(job.files, vectors).choose(job.files, input_options(reading))
+        reduce(job, opened, load_pca(job.files, model) if model else None, type, rotate=not no_rotate)

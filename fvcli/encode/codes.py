@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from fvcli.errors import FvError
+
+log = logging.getLogger("fvcli")
 STORED_TYPES: dict[str, np.dtype] = {
     "float32": np.dtype("f4"),
     "float16": np.dtype("f2"),
     "int8": np.dtype("i1"),
     "sign": np.dtype("u1"),
 }
-MOST_INT8 = 127
+MAX_INT8 = 127
+ROTATED = ", rotated"  # ends the PCA's fingerprint, so that no release takes these codes for unrotated ones
 
 
 class Reduction(NamedTuple):
@@ -32,6 +38,15 @@ class Reduction(NamedTuple):
         return recipe_of(options) | {"reduction": self._asdict()}
 
     @property
+    def rotated(self) -> bool:
+        """Whether reduce turned the PCA's values by a fixed rotation before it took their signs."""
+        return bool(self.pca and self.pca.endswith(ROTATED))
+
+    @property
+    def pca_fingerprint(self) -> str | None:
+        return self.pca and self.pca.removesuffix(ROTATED)
+
+    @property
     def dtype(self) -> np.dtype:
         return STORED_TYPES[self.type]
 
@@ -45,7 +60,7 @@ class Reduction(NamedTuple):
         if self.type == "sign":
             return np.packbits(vectors > 0, axis=1)
         if self.type == "int8":
-            vectors = np.rint(vectors * (MOST_INT8 * self.gain))
+            vectors = np.rint(vectors * (MAX_INT8 * self.gain)).clip(-MAX_INT8, MAX_INT8)
         return vectors.astype(self.dtype, copy=False)
 
     def from_codes(self, codes: np.ndarray) -> np.ndarray:
@@ -58,11 +73,28 @@ class Reduction(NamedTuple):
             bits = np.unpackbits(codes, axis=1)[:, : self.length]
             return np.multiply(2 * bits.view(np.int8) - 1, 1 / math.sqrt(self.length), dtype=np.float32)
         if self.type == "int8":
-            return np.multiply(codes, 1 / (MOST_INT8 * self.gain), dtype=np.float32)
+            return np.multiply(codes, 1 / (MAX_INT8 * self.gain), dtype=np.float32)
         return codes.astype(np.float32, copy=False)
 
     def __str__(self) -> str:
         return f"{self.length} values in {self.type}" + (f" by PCA {self.pca}" if self.pca else "")
+
+
+def require_same_reduction(first: Reduction | None, second: Reduction | None, both: str) -> None:
+    """Refuse to mix codes whose values mean different things. `both` names their files."""
+    remedy = "Give both to reduce with the same -m and --type."
+    if first and second and first.type == second.type:
+        if first.pca == second.pca:
+            return
+        if None in (first.pca, second.pca):
+            if first.rotated or second.rotated:
+                log.warning("%s: an .npy cannot tell if its signs were rotated, as the other's were", both)
+            return
+        if first.pca_fingerprint == second.pca_fingerprint:
+            remedy = "Make the unrotated signs again with reduce, or give it --no-rotate for the others."
+    if first or second:
+        cause = f"{both} come from different reductions: {first or 'none'}, and {second or 'none'}"
+        raise FvError(cause, remedy)
 
 
 def recipe_of(options: dict[str, Any] | None) -> dict[str, Any]:
@@ -79,6 +111,19 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
     return (scaled / np.maximum(lengths, 1)).astype(np.float32)
 
 
+def rotation(length: int) -> np.ndarray:
+    """(length, length): a random rotation, and the same one wherever it is made. Stored codes rely on that.
+
+    A sign forgets its value's size, so the signs of principal axes count the least as much as the first.
+    After a random rotation, the share of signs in which two vectors differ follows their angle.
+    """
+    # NumPy promises that RandomState's numbers never change, and makes no such promise for default_rng.
+    normal = np.random.RandomState(0).standard_normal((length, length))
+    with threadpool_limits(1):
+        axes, triangle = np.linalg.qr(normal)
+    return axes * np.sign(np.diag(triangle))  # those signs are LAPACK's own choice
+
+
 def gain_for(peak: float) -> int:
     """The largest power of two at which int8 holds unit vectors whose largest value is `peak`.
 
@@ -92,4 +137,4 @@ def gain_for(peak: float) -> int:
 def gain_of(codes: np.ndarray) -> int:
     """The gain of some int8 codes, from their length, which is close to 127 times it."""
     longest = np.linalg.norm(codes.astype(np.float32), axis=1).max()
-    return 2 ** round(math.log2(max(longest / MOST_INT8, 1)))
+    return 2 ** round(math.log2(max(longest / MAX_INT8, 1)))

@@ -21,6 +21,7 @@ import scipy.linalg
 from threadpoolctl import threadpool_limits
 
 from fvcli.batch import Rows
+from fvcli.encode.codes import rotation
 from fvcli.encode.vectors import PIECE_VALUES, Vectors
 from fvcli.engine.executor import Executor, Machine
 from fvcli.errors import FvError
@@ -220,12 +221,8 @@ def projection_weights(
     if centred.transposed:
         scales /= np.sqrt(values)  # the length of the axis A u is sqrt(u' A'A u)
     weights = vectors * scales
-    if not rotate:
-        return weights
-    # A sign forgets its value's size, so the signs of the axes themselves count the least as much as the
-    # first. After a random rotation, the share of signs in which two vectors differ follows their angle.
     with threadpool_limits(1):
-        return weights @ _orthonormal(np.random.default_rng(0).standard_normal((count, count)))
+        return weights @ rotation(count) if rotate else weights
 
 
 def projection_tiles(

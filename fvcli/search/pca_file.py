@@ -11,18 +11,18 @@ import numpy as np
 
 from fvcli.digest import digest
 from fvcli.encode.options import with_defaults
-from fvcli.encode.vectors import Vectors, open_vectors
+from fvcli.encode.vectors import Vectors
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container, Stored
 from fvcli.io.containers import kind_of, numbers, recorded
 from fvcli.io.read.files import Files
-from fvcli.io.read.opening import InputOptions
 from fvcli.io.source import DAMAGED, reading
 from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes, hdf5_writer, to_json
 from fvcli.io.write.scratch import scratch_for
+from fvcli.search.identity import without_rows
 from fvcli.search.pca import Centred, leading_eigenvectors, projection_tiles, projection_weights
 
 log = logging.getLogger("fvcli")
@@ -96,11 +96,10 @@ def describe(container: Container) -> dict[str, Any]:
     return {"pca_fingerprint": pca.fingerprint, "input_length": len(pca.mean), "dimensions": pca.dims}
 
 
-def fit_pca(
-    job: Job, file: str, dims: int, reading: InputOptions, *, whiten: float = 0.0, rotate: bool = False
-) -> None:
+def fit_pca(job: Job, vectors: Vectors, dims: int, *, whiten: float = 0.0, rotate: bool = False) -> None:
     """Each axis is divided by its deviation to the power `whiten`: 0 is no whitening, and 1 is in full."""
-    vectors = open_vectors(job.files, file).choose(job.files, reading)
+    if (empty := without_rows(vectors)).any():  # their zeros would make an axis of their own
+        vectors = vectors.part(np.flatnonzero(~empty).tolist())
     _require_enough(vectors, dims)
     output = job.start()
     machine = job.machine.local
