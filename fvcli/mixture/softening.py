@@ -35,6 +35,7 @@ class Softening:
     temperature: float
     activity: np.ndarray  # (D,) the share of each column's values that are not zero
     one_unit: bool  # whether the columns are the channels of a rectified map
+    share: float | None = None  # of the item's mean. A model that records none has it follow the strength
 
     @classmethod
     def measure(cls, items: list[np.ndarray], constant: tuple[int, ...]) -> Softening | None:
@@ -66,11 +67,12 @@ class Softening:
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.strength, self.temperature, self.activity, self.one_unit)
+        own_share = [self.mean_share] if self.mean_share != MEAN_SHARE * self.strength else []
+        return digest(self.strength, self.temperature, self.activity, self.one_unit, *own_share)
 
     @property
     def mean_share(self) -> float:
-        return MEAN_SHARE * self.strength
+        return MEAN_SHARE * self.strength if self.share is None else self.share
 
     def summary(self) -> str:
         effects = []
