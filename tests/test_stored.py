@@ -56,7 +56,14 @@ def test_descriptors_give_vectors_that_mix_with_the_stored_ones(later, name):
 
 @pytest.mark.parametrize("type", ["float32", "float16", "int8", "sign"])
 def test_a_pca_gives_codes_that_mix_with_the_stored_ones(later, type):
-    run("reduce", later / "vectors.h5", "-m", later / "pca.h5", f"--type {type} -o new.h5")
+    run(
+        "reduce",
+        later / "vectors.h5",
+        "-m",
+        later / "pca.h5",
+        f"--type {type} -o new.h5",
+        "--no-rotate" * (type == "sign"),
+    )
     assert_allclose(load("new.h5")["vectors"], load(later / f"{type}.h5")["vectors"], atol=1e-3)
     run("kernel", later / f"{type}.h5", "new.h5 -o kernel.h5")
 

@@ -108,7 +108,8 @@ class Command(click.Command):
         for group in self.groups:
             if group.argument:
                 given = {str(option.name): values.pop(str(option.name)) for option in group.options}
-                values[group.argument] = {name: value for name, value in given.items() if value is not None}
+                given = {name: value for name, value in given.items() if value is not None}
+                values.setdefault(group.argument, {}).update(given)  # several groups may share one
         self._function(**values)
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

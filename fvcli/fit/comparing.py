@@ -36,7 +36,9 @@ def _require_one_space(first: Model, second: Model) -> None:
         raise FvError(cause, "Compare models of one family.")
     if not all(map(np.array_equal, astuple(first.preprocess), astuple(second.preprocess))):
         remedy = "Fit the second from the first with --init, which keeps the preprocessing."
-        raise FvError("the models differ in --root, --pca or --positions, so their spaces differ", remedy)
+        raise FvError(
+            "the models differ in --arcsinh, --root, --pca or --positions, so their spaces differ", remedy
+        )
     if first.columns != second.columns and set(first.columns) & set(second.columns):
         cause = f"the models have the columns {listing(first.columns)} and {listing(second.columns)}"
         raise FvError(cause, "Fit both with the same --columns, or the second from the first with --init.")

@@ -25,7 +25,7 @@ from fvcli.mixture.poisson import Poisson
 from fvcli.mixture.preprocess import Preprocess
 from fvcli.mixture.softening import Softening
 
-SOFTENING = ("strength", "temperature", "one_unit")  # in an attribute; the activity is a dataset
+SOFTENING = ("strength", "temperature", "one_unit", "share")  # in an attribute; the activity is a dataset
 MOST_PARAMETERS = 1 << 28
 REFIT = "Fit the model again."
 
@@ -162,7 +162,7 @@ def _softening(container: Container, dims: int) -> Softening | None:
         return None
     softening = Softening(activity=numbers(container, "activity"), **stored)
     in_range = 0 <= softening.strength <= 1 <= softening.temperature and softening.activity.min() > 0
-    if softening.activity.shape != (dims,) or not in_range:
+    if softening.activity.shape != (dims,) or not (in_range and 0 <= softening.mean_share < 1):
         raise FvError("its softening does not fit its mixture", DAMAGED)
     return softening
 

@@ -62,6 +62,7 @@ class Model:
             "pca": None if steps.projection is None else len(steps.projection),
             "whiten": bool(self.options.get("whiten")),
             "positions": steps.positions,
+            "arcsinh": steps.arcsinh,
         }
 
     def check(self, catalog: Catalog, positions: bool = False) -> None:

@@ -57,9 +57,7 @@ def mle(
             f"{len(classes)} classes in {dims} dimensions need more than the limit of {MOST_VALUES} values"
         )
         raise FvError(cause, "Check the labels and --layout, or use --covariance diag.")
-    blocks = plan.pooled_blocks(plan.whole(catalog.items), dims)
-    if job.shard:
-        blocks = blocks[plan.share(job.shard, [block.rows for block in blocks])]
+    blocks = plan.pooled_blocks(plan.whole(catalog.items), dims, job.shard)
     in_a_block = max(
         (min(len(_classes([s.item for s in b.spans], per_item)), b.rows) for b in blocks), default=0
     )

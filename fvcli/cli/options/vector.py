@@ -4,23 +4,9 @@ from __future__ import annotations
 
 import click
 
-from fvcli.cli.command import FILE, POSITIVE, Given, Group, choice, flag, option
+from fvcli.cli.command import FILE, Given, Group, choice, option
+from fvcli.cli.options.declared import declared_option
 from fvcli.encode import options as choices
-from fvcli.options import type_name
-
-
-def _declared(name: str) -> click.Option:
-    """The option for a field of VectorOptions. It has no default, so that the preset's stands."""
-    declared = choices.CLI_OPTIONS[name]
-    names = f"--{name.replace('_', '-')}"
-    about = declared.metadata
-    if type_name(declared) == "bool":
-        return flag(names, about["help"])
-    if about["choices"]:
-        return option(names, about["help"], type=choice(*about["choices"]))
-    parsed = {"float": POSITIVE, "int": int}.get(type_name(declared), str)
-    return option(names, about["help"], metavar=about["metavar"], type=parsed)
-
 
 PRESET = option(
     "--preset", "Sets the options below; each overrides it.  [default: auto]", type=choice(*choices.PRESETS)
@@ -28,7 +14,7 @@ PRESET = option(
 REFERENCE = option(
     "--reference", "Descriptors for the empirical information.", metavar="INPUT", multiple=True, type=FILE
 )
-VECTOR = Group("Vector", [PRESET, *map(_declared, choices.CLI_OPTIONS), REFERENCE], "vector")
+VECTOR = Group("Vector", [PRESET, *map(declared_option, choices.CLI_OPTIONS.values()), REFERENCE], "vector")
 
 
 def model_option(help: str, required: bool = True) -> click.Option:
