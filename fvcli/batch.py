@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -52,3 +54,20 @@ class Batch(NamedTuple):
 
     rows: Rows  # on a card, its values may be a tensor
     offsets: np.ndarray  # (items + 1,) int64
+
+    @classmethod
+    def of(cls, items: list[Rows]) -> Batch:
+        return cls(Rows.join(items), np.cumsum([0, *(len(rows.values) for rows in items)]))
+
+    @property
+    def size(self) -> int:
+        """The number of items."""
+        return len(self.offsets) - 1
+
+    def take(self, start: int, stop: int) -> Batch:
+        """Items `start` to `stop`, as a view."""
+        offsets = self.offsets[start : stop + 1]
+        return Batch(self.rows.take(slice(int(offsets[0]), int(offsets[-1]))), offsets - offsets[0])
+
+    def items(self) -> Iterator[Rows]:
+        return (self.rows.take(slice(start, stop)) for start, stop in pairwise(self.offsets.tolist()))

@@ -13,6 +13,7 @@ from fvcli.backends.scorer import Scorer
 from fvcli.batch import Rows
 from fvcli.mixture.base import Mixture
 from fvcli.mixture.gaussian import Diagonal, Full
+from fvcli.mixture.preprocess import Preprocess
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Backend:
             )
         float32 = in_float32_range(mixture) and near_origin(mixture, temperature, CHECKED_REACH)
         return ProductScorer(mixture, temperature, float32=float32, arrays=self.arrays)
+
+    def prepare(self, preprocess: Preprocess, rows: Rows, double: bool = False) -> Rows:
+        """The rows after `preprocess`."""
+        return preprocess.apply(rows, double)
 
     def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
         """Write left (M, F) @ right (N, F)' to `out`."""

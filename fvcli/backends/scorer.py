@@ -3,37 +3,41 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.batch import Rows
+from fvcli.batch import Batch, Rows
 from fvcli.mixture.base import Mixture
 from fvcli.mixture.moments import Moments, total
+from fvcli.mixture.preprocess import Preprocess
 
 TILE_VALUES = 1 << 19  # posteriors held at once
 
 
-class Piece(NamedTuple):
-    """The rows of S spans, end to end. Each span has at least one row, and gets a score of its own."""
+class ScoreBatch(NamedTuple):
+    """A batch as a scorer takes it. Each of its S spans has at least one row, and gets a score of its own."""
 
     rows: Rows
-    edges: np.ndarray  # (S + 1,) int64
+    offsets: np.ndarray  # (S + 1,) int64
     share: float = 1.0  # of its item's rows, for a span that is only part of an item
     rounded: bool = False  # whether the rows are the result of float32 arithmetic
+    preprocess: Preprocess | None = None  # what is still to be done to the rows, if the scorer `prepares` it
 
     @classmethod
-    def of(cls, spans: list[Rows], *, share: float = 1.0, rounded: bool = False) -> Piece:
-        edges = np.cumsum([0, *(len(rows.values) for rows in spans)])
-        return cls(Rows.join(spans), edges, share, rounded)
+    def of(cls, spans: list[Rows], *, share: float = 1.0, rounded: bool = False) -> ScoreBatch:
+        return cls(*Batch.of(spans), share, rounded)
+
+    @property
+    def edges(self) -> np.ndarray:
+        return self.offsets
 
     @property
     def span_count(self) -> int:
-        return len(self.edges) - 1
+        return len(self.offsets) - 1
 
     def spans(self) -> Iterator[Rows]:
-        return (self.rows.take(slice(start, stop)) for start, stop in pairwise(self.edges))
+        return Batch(self.rows, self.offsets).items()
 
     def mean_weights(self) -> np.ndarray:
         """(S,): what to divide each span's weights by, to bring them within float32's range."""
@@ -45,7 +49,7 @@ class Scores(NamedTuple):
     errors: np.ndarray | None = None  # (S, F): each entry's likely error, from an approximate scorer
 
 
-class Improvement(NamedTuple):
+class FusedOptions(NamedTuple):
     """The recipes that a scorer may finish itself: the signed square root of some parts, at unit length."""
 
     varying: np.ndarray  # (D,) float32: 0 for a column whose entries are to be 0, or else 1
@@ -56,6 +60,10 @@ class Improvement(NamedTuple):
     mean_share: float = 0.0
     mean_centre: np.ndarray | None = None
     mean_scales: np.ndarray | None = None
+
+
+Piece = ScoreBatch
+Improvement = FusedOptions
 
 
 class Assignment(NamedTuple):
@@ -89,6 +97,14 @@ class Scorer:
         # The posteriors and the float64 moments, each with their temporaries.
         return 8 * (6 * TILE_VALUES + 8 * self.mixture.length)
 
+    def prepare(self, preprocess: Preprocess, rows: Rows, double: bool = False) -> Rows:
+        """The rows after `preprocess`."""
+        return preprocess.apply(rows, double)
+
+    def prepares(self, preprocess: Preprocess) -> bool:
+        """Whether `scores` and `improved` take raw rows, and apply `preprocess` as they go."""
+        return False
+
     def moments(self, pieces: Iterable[Rows]) -> Moments:
         """The moments of all the pieces together."""
         return total(self.piece_moments(rows) for rows in pieces)
@@ -97,14 +113,14 @@ class Scorer:
         tiles = self._tiles(len(rows.values))
         return total(self.mixture.moments(rows.take(tile), self.temperature) for tile in tiles)
 
-    def scores(self, piece: Piece) -> Scores:
-        return Scores(np.stack([self.piece_score(rows) for rows in piece.spans()]))
+    def scores(self, batch: ScoreBatch) -> Scores:
+        return Scores(np.stack([self.piece_score(rows) for rows in batch.spans()]))
 
     def piece_score(self, rows: Rows) -> np.ndarray:
         """(F,): one span's score, for a scorer that keeps the default `scores`."""
         return self.mixture.score(self.piece_moments(rows))
 
-    def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
+    def improved(self, batch: ScoreBatch, options: FusedOptions, out: np.ndarray) -> np.ndarray:
         """Write each span's improved vector to `out` (S, length), and return their relative errors (S,)."""
         raise NotImplementedError
 

@@ -26,13 +26,16 @@ class VladScorer(Scorer):
     def piece_score(self, rows: Rows) -> np.ndarray:
         means = self.mixture.means
         components, dims = means.shape
+        score = np.zeros(self.mixture.length)
+        if components == 1 and not means.any():  # the plain mean, whose offsets are the rows themselves
+            score[1 : 1 + dims] = rows.weighted_sum()
+            return score
         tiles = self._tiles(len(rows.values))
         nearest = np.concatenate([self._nearest(rows.values[tile]) for tile in tiles])
         offsets = rows.values - means[nearest]
         if rows.weights is not None:
             offsets *= rows.weights[:, None]
         entries = nearest[:, None] * dims + np.arange(dims)
-        score = np.zeros(self.mixture.length)
         score[components : components + means.size] = np.bincount(
             entries.ravel(), offsets.ravel(), means.size
         )

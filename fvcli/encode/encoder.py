@@ -68,7 +68,7 @@ class Encoder:
         """From a recipe that already has its whitener, if it needs one."""
         backend = machine.backend
         dtype = np.dtype("f8" if backend.double else "f4")
-        if recipe.options.vlad:
+        if recipe.options.sums_offsets:
             return cls(Method(recipe, VladScorer(recipe.mixture), backend.double), dtype)
         if _magnifies_errors(recipe):
             backend = backend.in_double()

@@ -64,7 +64,7 @@ class Method:
         if options != fusable or not self.scorer.fuses:
             return None
         varying = np.ones(recipe.mixture.dims, np.float32)
-        varying[list(recipe.model.constant)] = 0
+        varying[list(recipe.row_model.constant)] = 0
         improvement = Improvement(
             varying,
             has_weights="weights" in options.parts,
@@ -86,11 +86,15 @@ class Method:
             read.append(self._read(neighbours[0], edges[place + len(neighbours)] - edges[place]))
             place += len(neighbours)
         rows = Rows.join(read)
-        if self.recipe.model.preprocess.projection is None:
-            rows = self.recipe.model.prepare(rows, self.double)
+        model = self.recipe.row_model
+        if not model.constant and self.scorer.prepares(model.preprocess):
+            piece = Piece(rows, np.array(edges), rounded=True, preprocess=model.preprocess)
+            return self.scorer.improved(piece, self.improvement, out)
+        if self.recipe.row_model.preprocess.projection is None:
+            rows = self.recipe.row_model.prepare(rows, self.double)
         else:  # a product's rounding depends on its shape, and a vector must not depend on its neighbours
             items = (rows.take(slice(start, stop)) for start, stop in pairwise(edges))
-            rows = Rows.join([self.recipe.model.prepare(item, self.double) for item in items])
+            rows = Rows.join([self.recipe.row_model.prepare(item, self.double) for item in items])
         piece = Piece(rows, np.array(edges), rounded=self._rounds)
         return self.scorer.improved(piece, self.improvement, out)
 
@@ -126,7 +130,7 @@ class Method:
         )
         step = max(SCORE_VALUES // mixture.length, 1)
         for part in span.pieces():
-            rows = recipe.model.prepare(self._read(part, part.rows), self.double)
+            rows = recipe.row_model.prepare(self._read(part, part.rows), self.double)
             sums.weight += rows.total
             if recipe.mean_share:
                 sums.row_sum += rows.weighted_sum()
@@ -146,7 +150,7 @@ class Method:
 
     def _read(self, span: plan.Span, count: int) -> Rows:
         """`count` rows from the span's start."""
-        model = self.recipe.model
+        model = self.recipe.row_model
         # An approximate scorer notices a value that is not finite, unless preparing overwrites it. The
         # second try, in float64, then checks the rows and names that value.
         checked = bool(model.constant) or not self.scorer.approximate
@@ -154,7 +158,7 @@ class Method:
 
     @property
     def _rounds(self) -> bool:
-        return self.recipe.model.preprocess.changes_rows and not self.double
+        return self.recipe.row_model.preprocess.changes_rows and not self.double
 
     @np.errstate(all="ignore")
     def _finish_cells(self, sums: Sums, out: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ PARTS = ("weights", "means", "variances")
 INFORMATIONS = ("closed-form", "identity", "exact", "empirical")
 POOLS = ("mean", "sum")
 NORMS = ("l2", "intra", "none")
-MOST_PYRAMID_CELLS = 256
+MAX_PYRAMID_CELLS = 256
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class VectorOptions:
     # These come only with a preset.
     negate_variances: bool = False
     vlad: bool = False
+    mean: bool = False  # the rows' plain mean, for which the model is not used
     soften: bool = False  # as the model records
 
     def __post_init__(self) -> None:
@@ -48,27 +49,47 @@ class VectorOptions:
                 require_choice(name, value, declared.metadata["choices"])
             if type_name(declared) == "float" and value is not None and not 0 < value < math.inf:
                 raise UsageError(f"the {name} must be above 0, not {value}")
-        if self.vlad and (self.parts, self.information) != (("means",), "identity"):
-            raise UsageError("the vlad preset has no parts or information to choose")
-        if self.temperature not in (None, 1) and (self.vlad or self.estimated):
-            raise UsageError("--temperature does not go with vlad, or the exact or empirical information")
+        if self.sums_offsets and (self.parts, self.information) != (("means",), "identity"):
+            preset = "vlad" if self.vlad else "mean"
+            raise UsageError(f"the {preset} preset has no parts or information to choose")
+        if self.temperature not in (None, 1) and (self.sums_offsets or self.estimated):
+            cause = "--temperature does not go with vlad, mean, or the exact or empirical information"
+            raise UsageError(cause)
         if self.diagonal and not self.estimated:
             raise UsageError("--diagonal goes with --information exact or empirical")
-        if self.cells > MOST_PYRAMID_CELLS:
-            raise UsageError(f"the pyramid has {self.cells} cells, and the limit is {MOST_PYRAMID_CELLS}")
+        if self.cells > MAX_PYRAMID_CELLS:
+            raise UsageError(f"the pyramid has {self.cells} cells, and the limit is {MAX_PYRAMID_CELLS}")
 
     @property
     def estimated(self) -> bool:
         return self.information in ("exact", "empirical")
 
     @property
+    def sums_offsets(self) -> bool:
+        """Whether it adds up each row's offset from its nearest centre. The mean has one centre, at zero."""
+        return self.vlad or self.mean
+
+    @property
     def cells(self) -> int:
         return sum(rows * columns for rows, columns in self.pyramid)
 
+    def overridden(self, **given: Any) -> VectorOptions:
+        """With the options that are not None on top. `parts` and `pyramid` come as they are typed."""
+        given = {name: value for name, value in given.items() if value is not None}
+        if "information" in given:  # it belongs to the model's true score
+            given["soften"] = False
+        if "parts" in given:
+            given["parts"] = _parts(given["parts"])
+        if "pyramid" in given:
+            given["pyramid"] = _pyramid(given["pyramid"])
+        return replace(self, **given)
+
     def recorded(self) -> dict[str, Any]:
         """As a file holds them. A recipe adds what it made of `soften`."""
+        # `mean` stands only where it is set, so the other recipes keep the records that they always had.
+        unrecorded = ("soften",) if self.mean else ("soften", "mean")
         return {
-            **{name: value for name, value in asdict(self).items() if name != "soften"},
+            **{name: value for name, value in asdict(self).items() if name not in unrecorded},
             "parts": ",".join(self.parts),
             "pyramid": ",".join(f"{down}x{across}" for down, across in self.pyramid),
             "temperature": float(self.temperature or 1),
@@ -98,20 +119,14 @@ PRESETS = {
     "vlfeat": VectorOptions(parts=("means", "variances")),
     "skimage": VectorOptions(negate_variances=True),
     "vlad": VectorOptions(("means",), "identity", pool="sum", power=1.0, norm="intra", vlad=True),
+    "mean": VectorOptions(("means",), "identity", power=1.0, norm="none", mean=True),
 }
 
 
 def vector_options(preset: str | None = None, **given: Any) -> VectorOptions:
-    """A preset with the options that are not None on top. `parts` and `pyramid` come as they are typed."""
+    """A preset, with options as they are typed on top."""
     require_choice("preset", preset or DEFAULT_PRESET, tuple(PRESETS))
-    given = {name: value for name, value in given.items() if value is not None}
-    if "information" in given:  # it belongs to the model's true score
-        given["soften"] = False
-    if "parts" in given:
-        given["parts"] = _parts(given["parts"])
-    if "pyramid" in given:
-        given["pyramid"] = _pyramid(given["pyramid"])
-    return replace(PRESETS[preset or DEFAULT_PRESET], **given)
+    return PRESETS[preset or DEFAULT_PRESET].overridden(**given)
 
 
 def _parts(text: str) -> tuple[str, ...]:

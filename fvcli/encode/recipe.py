@@ -13,6 +13,7 @@ from fvcli.batch import Rows
 from fvcli.encode.options import VectorOptions
 from fvcli.errors import FvError
 from fvcli.mixture.base import Mixture
+from fvcli.mixture.gaussian import Diagonal
 from fvcli.mixture.model import Model
 from fvcli.mixture.softening import Softening
 
@@ -35,9 +36,17 @@ class Recipe:
         return self.model.softening if self.options.soften else None
 
     @cached_property
+    def row_model(self) -> Model:
+        """The model that prepares and takes the rows. The plain mean leaves them as they were read."""
+        if not self.options.mean:
+            return self.model
+        shape = (1, self.model.input_dims)
+        return Model(Diagonal(np.ones(1), np.zeros(shape), np.ones(shape)))
+
+    @cached_property
     def mixture(self) -> Mixture:
         """The one whose posteriors and score make the vector."""
-        return self.softening.widened(self.model.mixture) if self.softening else self.model.mixture
+        return self.softening.widened(self.model.mixture) if self.softening else self.row_model.mixture
 
     @property
     def temperature(self) -> float:
@@ -66,12 +75,12 @@ class Recipe:
         return [slice(ends[part] - sizes[part], ends[part]) for part in self.options.parts]
 
     @cached_property
-    def _signs(self) -> np.ndarray | None:
+    def signs(self) -> np.ndarray | None:
         """A factor for each entry of the whole score: 0 for a constant column, -1 where a preset negates."""
-        if not (self.model.constant or self.options.negate_variances):
+        if not (self.row_model.constant or self.options.negate_variances):
             return None
         k = self.mixture.components
-        constant = np.isin(np.arange(self.mixture.dims), self.model.constant)
+        constant = np.isin(np.arange(self.mixture.dims), self.row_model.constant)
         spreads = ~self.mixture.spread_entries(constant) * (-1 if self.options.negate_variances else 1)
         return np.concatenate([np.ones(k), np.tile(~constant, k), np.tile(spreads, k)]).astype(np.float32)
 
@@ -91,7 +100,7 @@ class Recipe:
 
     def select(self, scores: np.ndarray) -> np.ndarray:
         """The chosen parts of whole scores (..., F), in a new array."""
-        scores = scores if self._signs is None else scores * self._signs
+        scores = scores if self.signs is None else scores * self.signs
         return np.concatenate([scores[..., part] for part in self._parts], axis=-1)
 
     def cells(self, rows: Rows) -> list[Rows]:
@@ -114,7 +123,7 @@ class Recipe:
         `join_cells` and `add_mean` come after it.
         """
         options = self.options
-        if options.information == "identity" and not options.vlad:
+        if options.information == "identity" and not options.sums_offsets:
             score = self.mixture.gradient(score)
         cell = self.select(score)
         if self.whitener is not None:
@@ -155,14 +164,14 @@ class Recipe:
         centre, inverse_scales = self.mean_frame
         direction = (mean - centre) * inverse_scales
         normalise(direction)
-        return np.outer(self._mean_factors, direction).ravel()
+        return np.outer(self.mean_factors, direction).ravel()
 
     def mean_slopes(self, coefficients: np.ndarray, mean: np.ndarray) -> np.ndarray:
         """(D,): the s for which `coefficients` (length,) times the added terms is s . (mean - centre)."""
         centre, inverse_scales = self.mean_frame
         length = np.linalg.norm((mean - centre) * inverse_scales) or 1
         by_component = self._means_parts(coefficients).sum(axis=0).reshape(self.mixture.means.shape)
-        return self._mean_factors @ by_component * inverse_scales / length
+        return self.mean_factors @ by_component * inverse_scales / length
 
     def _means_parts(self, vector: np.ndarray) -> np.ndarray:
         """A view (cells, K D) of `vector`."""
@@ -170,7 +179,8 @@ class Recipe:
         return vector.reshape(self.options.cells, -1)[:, start : start + self.mixture.means.size]
 
     @cached_property
-    def _mean_factors(self) -> np.ndarray:
+    def mean_factors(self) -> np.ndarray:
+        """(K,): how much of the mean's direction each component gets."""
         # The vector is scaled back to unit length at the end, so only the ratio of the shares matters.
         ratio = self.mean_share / (1 - self.mean_share)
         return np.sqrt(self.mixture.weights * ratio / self.options.cells)

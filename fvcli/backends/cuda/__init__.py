@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -11,10 +10,10 @@ import numpy as np
 import torch
 
 from fvcli.backends.base import Backend
+from fvcli.backends.cuda.device import choose_device, using
 from fvcli.backends.products import Array, Arrays
 from fvcli.backends.scorer import Assignment, Scorer
 from fvcli.batch import Rows
-from fvcli.errors import FvError
 from fvcli.mixture.base import Mixture
 from fvcli.mixture.gaussian import Diagonal, Full
 from fvcli.mixture.moments import Moments, total
@@ -50,13 +49,6 @@ class Tensors(Arrays):
         return torch.empty(shape, dtype=dtype, device=self.device)
 
 
-def pin_precision() -> None:
-    """Keep float32 products from TF32 and bfloat16, whose 10 and 7 bits are far too few."""
-    os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
-    os.environ.pop("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", None)
-    torch.set_float32_matmul_precision("highest")
-
-
 @dataclass(frozen=True)
 class CudaBackend(Backend):
     device: str = "cuda"
@@ -65,19 +57,13 @@ class CudaBackend(Backend):
 
     @classmethod
     def found(cls, double: bool) -> CudaBackend:
-        backend = cls(double, os.environ.get("FVCLI_TORCH_DEVICE") or "cuda")
-        pin_precision()
-        if backend.arrays.on_card and not torch.cuda.is_available():
-            remedy = "Check the driver and CUDA_VISIBLE_DEVICES, or leave it out."
-            raise FvError("--backend cuda found no GPU", remedy)
-        return backend
+        return cls(double, choose_device())
 
     @property
     def arrays(self) -> Tensors:
         return Tensors(self.device)
 
     def scorer(self, mixture: Mixture, temperature: float = 1.0) -> Scorer:
-        pin_precision()  # again, in case the calling program has changed it
         if isinstance(mixture, Diagonal):
             return self.diagonal_scorer(mixture, temperature)
         return DirectScorer(mixture, temperature, self.arrays)
@@ -86,7 +72,8 @@ class CudaBackend(Backend):
         arrays = self.arrays
         first = arrays.put(left)
         second = first if right is left else arrays.put(right)
-        out[:] = arrays.get(first @ second.T)
+        with using(self.device):
+            out[:] = arrays.get(first @ second.T)
 
     def details(self) -> dict[str, str]:
         return {"device": torch.cuda.get_device_name(self.device) if self.arrays.on_card else self.device}
