@@ -277,3 +277,12 @@ def test_a_large_groups_names_stay_in_the_cache():
     container = open_container(Files().find("x.h5"))
     assert len(container.arrays()) == 600
     assert container.file.id.get_mdc_size()[0] > 600 * 5000
+
+
+@pytest.mark.parametrize("array", [B, np.stack([B, B + 1]), np.asfortranarray(B), B.astype(">f4"), B > 50])
+def test_reading_into_a_given_array(array):
+    np.save("x.npy", array)
+    item = open_catalog(Files(), ["x.npy"], InputOptions(drop_rows=1)).items[-1]
+    out = np.empty((4, 8), item.dtype)
+    assert item.read(2, 6, out=out).values is out
+    assert_array_equal(out, array.reshape(-1, 20, 8)[-1, 3:7])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
 
 from fvcli.digest import digest
-from fvcli.encode.codes import STORED_TYPES, Reduction, gain_of, recipe_of
+from fvcli.encode.codes import STORED_TYPES, Reduction, gain_of, recipe_of, require_same_reduction
 from fvcli.encode.hloc import find_hloc
 from fvcli.encode.options import with_defaults
 from fvcli.errors import FvError, UsageError, listing, located
@@ -164,11 +164,8 @@ class Vectors:
                 if ours.get(name) != theirs.get(name)
             ]
             raise FvError(f"{self.file} and {file} differ in their options: {listing(different)}", remedy)
-        other = Reduction.of(options)
-        if self.options and options and not _may_be_same(self.reduction, other):
-            cause = f"{self.file} and {file} come from different reductions"
-            remedy = "Give both to reduce with the same -m and --type."
-            raise FvError(f"{cause}: {self.reduction or 'none'}, and {other or 'none'}", remedy)
+        if self.options and options:
+            require_same_reduction(self.reduction, Reduction.of(options), f"{self.file} and {file}")
         if self.length != length:
             raise FvError(f"{self.file} has vectors of length {self.length}, and {file} of {length}", remedy)
 
@@ -198,12 +195,6 @@ def _init_from_names(self: Vectors, matrix: Stored, rows: np.ndarray, table: Any
 
 
 Vectors.__init__ = _init_from_names  # type: ignore
-
-
-def _may_be_same(first: Reduction | None, second: Reduction | None) -> bool:
-    if not first or not second:
-        return first == second
-    return first.type == second.type and (first.pca == second.pca or None in (first.pca, second.pca))
 
 
 def open_vectors(files: Files, argument: str) -> Vectors:

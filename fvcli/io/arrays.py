@@ -193,13 +193,17 @@ def require_bytes(claimed: int, present: int) -> None:
         raise FvError(f"it is truncated: its header claims {claimed} bytes, and it has {present}", DAMAGED)
 
 
-def read_plain(stored: Stored, index: Index) -> np.ndarray:
-    """Part of an array at a plain offset. Reading rather than mapping keeps the memory in use small."""
+def read_plain(stored: Stored, index: Index, out: np.ndarray | None = None) -> np.ndarray:
+    """Part of an array at a plain offset. Reading rather than mapping keeps the memory in use small.
+
+    An array in C order is read straight into `out`, which must be contiguous and of its size and type.
+    """
     assert stored.offset is not None
     if stored.fortran:  # the same bytes as its transpose in C order
         return read_plain(replace(stored, shape=stored.shape[::-1], fortran=False), index[::-1]).T
     shape = stored.shape
-    result = np.empty([part.stop - part.start for part in index], stored.dtype)
+    lengths = [part.stop - part.start for part in index]
+    result = np.empty(lengths, stored.dtype) if out is None else out.reshape(lengths)
     if not result.size:
         return result
     strides = [result.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -20,7 +20,15 @@ DAMAGED = "Copy it again, or make it again."
 # The libraries that parse files. On a damaged one they raise errors of almost any type.
 PARSERS = ("h5py", "zipfile", "gzip", "json", "numpy.lib", "scipy.sparse", "torch", "PIL")
 PATH_ERRORS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
-MACHINE_ERRORS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT, errno.ESTALE)
+MACHINE_ERRORS = (
+    errno.EMFILE,
+    errno.ENFILE,
+    errno.ENOMEM,
+    errno.ENOSPC,
+    errno.EDQUOT,
+    errno.ESTALE,
+    errno.EIO,
+)
 
 
 class MachineError(FvError):

@@ -139,6 +139,7 @@ class Hdf5(Container):
         chunks = settings.get_chunk() if settings.get_layout() == h5d.CHUNKED else None
         piped = self.source.spooled and settings.get_layout() == h5d.VIRTUAL
         problem = FvError(*PIPED) if piped else storage_problem(node, self.linked)
+        dtype = np.dtype("f8") if _is_packed(node) else dtype  # as it is once unpacked
         return Stored(self.source, key, shape, dtype, chunks=chunks, problem=problem)
 
 

@@ -9,9 +9,10 @@ import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.errors import FvError, located
-from fvcli.io.arrays import Stored, is_numeric
+from fvcli.io.arrays import Stored, is_numeric, read_plain, usable
 from fvcli.io.containers import read
 from fvcli.io.read.bands import read_along
+from fvcli.io.source import explained
 
 EXTENT_ROWS = 1 << 16
 POINT_VALUES = range(2, 16)  # x and y, then perhaps a scale, an angle or an affine shape
@@ -34,8 +35,15 @@ class View:
     def rows(self) -> int:
         return math.prod(map(self.length, "NHW")) if self.array.size else 0
 
-    def read(self, member: int, start: int, stop: int) -> np.ndarray:
+    @property
+    def dtype(self) -> np.dtype:
+        """Of the values that `read` gives."""
+        return usable(np.empty(0, self.array.dtype)).dtype
+
+    def read(self, member: int, start: int, stop: int, out: np.ndarray | None = None) -> np.ndarray:
         """(stop - start, D), with a grid's rows in reading order."""
+        if out is not None:
+            return self._read_into(out, member, start, stop)
         if self.columns is not None:
             return View(self.array, self.layout).read(member, start, stop).take(self.columns, axis=1)
         width = self.length("W")
@@ -55,6 +63,17 @@ class View:
         else:
             values = read(self.array, index)
         return values.transpose(order).reshape(-1, dims)[start % width :][: stop - start]
+
+    def _read_into(self, out: np.ndarray, member: int, start: int, stop: int) -> np.ndarray:
+        array = self.array
+        as_wanted = self.layout in ("ND", "BND") and self.columns is None and array.dtype == out.dtype
+        if as_wanted and isinstance(array, Stored) and array.offset is not None and not array.fortran:
+            index = (slice(member, member + 1), slice(start, stop), array.whole[-1])
+            with explained():
+                read_plain(array, index[-len(self.layout) :], out)
+        else:
+            out[:] = self.read(member, start, stop)
+        return out
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +132,10 @@ class Item:
         return self.fields.descriptors.length("D")
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.fields.descriptors.dtype
+
+    @property
     def has_positions(self) -> bool:
         return bool(self.fields.grid_shape or self.fields.points)
 
@@ -128,11 +151,17 @@ class Item:
             f"{array.source.name}, item {self.name!r}" if isinstance(array, Stored) else f"item {self.name}"
         )
 
-    def read(self, start: int, stop: int, counts: bool = False, checked: bool = True) -> Rows:
-        """Rows `start` to `stop`: finite, unless the caller will check that, and if asked, counts."""
+    def read(
+        self, start: int, stop: int, counts: bool = False, checked: bool = True, out: np.ndarray | None = None
+    ) -> Rows:
+        """Rows `start` to `stop`: finite, unless the caller will check that, and if asked, counts.
+
+        The values go into `out`, if there is one: a contiguous array of their shape, and of `self.dtype`.
+        """
         with located(self.place):
-            values = self._field(self.fields.descriptors, start, stop, checked=checked)
-            for row, column in np.argwhere((values < 0) | (values != np.floor(values)))[:1] if counts else ():
+            values = self._field(self.fields.descriptors, start, stop, checked=checked, out=out)
+            if counts and (wrong := (values < 0) | (values != np.floor(values))).any():
+                row, column = np.argwhere(wrong)[0]
                 cause = f"row {start + row} holds {values[row, column]:g}, which is not a count"
                 raise FvError(cause, "A Poisson model takes whole numbers from 0.")
             return Rows(values, self._weights(start, stop), self._positions(start, stop))
@@ -200,7 +229,9 @@ class Item:
         points = self.points(start, stop)
         # Tools differ by half a pixel on where an image starts, and float16 rounds to a thousandth.
         slack = 1 + size / 1000
-        for row, _ in np.argwhere((points < origin - slack) | (points > origin + size + slack))[:1]:
+        outside = ((points < origin - slack) | (points > origin + size + slack)).any(axis=1)
+        if outside.any():
+            row = outside.argmax()
             cause = f"row {start + row} is at {points[row].tolist()}, outside its image_size, {size.tolist()}"
             raise FvError(cause, "Store the width and then the height, in the units of the positions.")
         return ((points - origin) / size).clip(0, 1)
@@ -209,12 +240,21 @@ class Item:
         if not self.fields.weights:
             return None
         weights = self._field(self.fields.weights, start, stop, "the weight of ")[:, 0].astype(np.float64)
-        for row in np.flatnonzero(weights < 0)[:1]:
+        if (weights < 0).any():
+            row = (weights < 0).argmax()
             raise FvError(f"the weight of row {start + row} is {weights[row]}", "Weights cannot be negative.")
         return weights
 
-    def _field(self, view: View, start: int, stop: int, what: str = "", checked: bool = True) -> np.ndarray:
-        values = view.read(self.member, self.first + start, self.first + stop)
+    def _field(
+        self,
+        view: View,
+        start: int,
+        stop: int,
+        what: str = "",
+        checked: bool = True,
+        out: np.ndarray | None = None,
+    ) -> np.ndarray:
+        values = view.read(self.member, self.first + start, self.first + stop, out)
         if checked and not all_finite(values):
             row, column = np.argwhere(~np.isfinite(values))[0]
             found = "NaN" if np.isnan(values[row, column]) else "infinite"
