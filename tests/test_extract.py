@@ -13,13 +13,16 @@ from PIL import Image, ImageOps
 from skimage import data
 from support import ROOT, fails, load, needs, read, run
 
+from fvcli.batch import Rows
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
 from fvcli.extract import file as descriptors
 from fvcli.extract import sift
+from fvcli.extract.extraction import Extraction
+from fvcli.extract.finding import are_images
 from fvcli.extract.images import decode
-from fvcli.extract.run import extract
+from fvcli.extract.options import ExtractOptions
 from fvcli.io.read.files import Files
 from fvcli.io.read.opening import InputOptions
 from fvcli.io.shards import Shard, complete_set
@@ -33,7 +36,10 @@ ORIENTATION = 0x0112
 
 def extracted(*arguments, to="out.h5", threads=1, shard=None, size=None, **reading):
     job = Job(Output(to, kind="descriptors"), Machine(threads=threads), shard)
-    extract(job, list(map(str, arguments)), InputOptions(**reading), size=size)
+    extraction = Extraction(
+        job.files, arguments, ExtractOptions(size=size), InputOptions(**reading), job.machine, shard
+    )
+    extraction.write(job.start(), job.machine)
     return load(to)
 
 
@@ -288,3 +294,45 @@ def test_what_cannot_work_is_refused_before_the_work():
     fails("extract", IMAGES, "--layer 2", saying="--layer is for a network", status=2)
     write("large.png", png_that_claims(10_000))
     fails("extract large.png --memory 200M", saying="--memory is 200M")
+
+
+def test_batches_and_the_catalog_give_what_the_file_would():
+    save("in/cat/a.png", COLOUR)
+    write("in/cat/b.jpg", truncated_jpeg())
+    save("in/dog/c.png", GREY[:40])
+    reading = InputOptions(folder_labels=True, on_error="skip")
+    job = Job(Output("unused.h5"), Machine(threads=2))
+    streamed, kept = (Extraction(job.files, ["in"], ExtractOptions(), reading, job.machine) for _ in range(2))
+    places, batches = zip(*streamed.batches(job.machine, lambda batch: batch), strict=True)
+    catalog = kept.catalog(job)
+    catalog.require(128, positions=True)
+    assert np.concatenate(places).tolist() == [0, 2]
+    assert catalog.labels == ["cat", "dog"]
+    assert [name for name, _ in catalog.skipped] == [name for name, _ in streamed.skipped] == ["cat/b.jpg"]
+    assert catalog.stages["extractor"] == streamed.stages["extractor"]
+    stored = Rows.join([item.read(0, item.rows) for item in catalog.items])
+    np.testing.assert_equal(tuple(Rows.join([batch.rows for batch in batches])), tuple(stored))
+
+
+def test_images_are_told_from_descriptors():
+    save("photos/a.png")
+    write("photos/labels.csv", b"a.png,cat")
+    save("no_suffix", format="JPEG")
+    save("both/a.png")
+    np.save("both/a.npy", np.ones((3, 2)))
+    assert are_images(Files(), ["photos", "no_suffix", "missing.jpg"])
+    assert not are_images(Files(), ["both", "both/a.npy", "photos/labels.csv", "missing.h5::x"])
+    with pytest.raises(FvError, match="photos gives images, and both does not"):
+        are_images(Files(), ["photos", "both"])
+
+
+def test_stored_options_come_back_under_the_given_ones():
+    origin = {"network": "vit", "weights": "abc", "layer": "final"}
+    stage = {"origin": origin, "options": {"network": "vit", "size": "32x48", "bits": 12}}
+    assert ExtractOptions.of(stage) == ExtractOptions("vit", None, "32x48", 12, "abc")
+    assert ExtractOptions.of(stage, network="here", size="64X64") == ExtractOptions(
+        "here", None, 64, 12, "abc"
+    )
+    assert ExtractOptions.of({"origin": {"descriptor": "dense SIFT"}}) == ExtractOptions()
+    with pytest.raises(FvError, match="Add --network"):
+        ExtractOptions.of({"origin": origin})

@@ -16,7 +16,8 @@ from support import ROOT, fails, load, run
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
-from fvcli.extract.run import extract
+from fvcli.extract.extraction import Extraction
+from fvcli.extract.options import ExtractOptions
 from fvcli.io.read.opening import InputOptions
 from fvcli.io.shards import Shard
 from fvcli.io.write.publish import Output
@@ -48,7 +49,10 @@ def extracted(images=None, network="model", to="out.h5", threads=1, shard=None, 
     if images is None:
         PICTURE.save(images := "picture.png")
     job = Job(Output(to, kind="descriptors"), Machine(threads=threads), shard)
-    extract(job, [str(images)], InputOptions(), network=network, **options)
+    extraction = Extraction(
+        job.files, [images], ExtractOptions(network, **options), InputOptions(), job.machine, shard
+    )
+    extraction.write(job.start(), job.machine)
     return load(to)
 
 

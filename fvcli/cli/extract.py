@@ -2,9 +2,10 @@ from fvcli.cli.command import COUNT, Given, Group, argument, command, option
 from fvcli.cli.options.input import INPUT, NAMING, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
+from fvcli.errors import UsageError
 
-DESCRIPTORS = Group(
-    "Descriptors",
+IMAGES = Group(
+    "Images",
     [
         option(
             "--network",
@@ -19,19 +20,31 @@ DESCRIPTORS = Group(
         ),
         option(
             "--size",
-            "For SIFT, the limit on the longer side; for a network, the side of the square that the image "
-            "is resized to.  [default: 640, or the network's own]",
-            metavar="PIXELS",
+            "What a network's images are resized to, or what SIFT's are shrunk to fit.  "
+            "[default: the network's own, or 640]",
+            metavar="SIDE|HxW",
+        ),
+        option(
+            "--bits",
+            "For a network, the bits in use in 16-bit images, such as 12.  [default: from the brightest]",
+            metavar="N",
             type=COUNT,
         ),
     ],
     "describing",
 )
+# For a command whose file records all of these. Its network may have moved since.
+STORED_IMAGES = IMAGES._replace(
+    options=[
+        option("--network", "Where the file's network is now.", metavar="NAME|FOLDER"),
+        *IMAGES.only("size", "bits").options,
+    ]
+)
 
 
 @command(
     argument("images", "IMAGES..."),
-    DESCRIPTORS,
+    IMAGES,
     INPUT.only(*NAMING, "on_error"),
     output_group("descriptors", extra=(SHARD,)),
     MACHINE.only("threads", "memory", "backend"),
@@ -46,7 +59,15 @@ def extract(
     Example:
       fvcli extract photos --network facebook/dinov2-small --layer 9 -o photos.h5
     """
-    from fvcli.extract.run import extract
+    from fvcli.extract.extraction import Extraction
+    from fvcli.extract.options import ExtractOptions
 
+    options = ExtractOptions(**describing)
     with job_for("descriptors", writing, running, images) as job:
-        extract(job, images, input_options(reading), **describing)
+        if options.network is None and running.get("backend") == "cuda":
+            raise UsageError(
+                "--backend cuda is for a network", "Add --network, or leave it out for dense SIFT."
+            )
+        job.start()  # a bad output is refused before a network is fetched
+        extraction = Extraction(job.files, images, options, input_options(reading), job.machine, job.shard)
+        extraction.write(job.start(), job.machine)

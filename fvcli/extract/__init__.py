@@ -1,1 +1,1 @@
-"""From images to descriptors. Start at extractor.py."""
+"""From images to descriptors. Start at extraction.py."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,21 +14,10 @@ from PIL.ExifTags import Base
 
 from fvcli.errors import FvError
 from fvcli.extract.extractor import Size
+from fvcli.extract.finding import FORMATS
 from fvcli.io.source import Source, reading
 
-# Pillow knows more, but it hands some of them, such as PostScript, to other programs.
-SUFFIXES = {
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
-    "PNG": (".png",),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
-    "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-    "JPEG2000": (".jp2", ".j2k"),
-    "AVIF": (".avif",),
-}
-MOST_PIXELS = 120_000_000  # more than a camera gives; a small file can claim any number
+MAX_PIXELS = 120_000_000  # more than a camera gives; a small file can claim any number
 # Pillow keeps 4 bytes a pixel. A plain image is there twice, beside its decoder's buffers, as it is turned
 # or made grey. The others are converted more often.
 PLAIN_PIXEL_BYTES = 10
@@ -49,22 +37,6 @@ def quiet_decoders() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"PIL\.")
         yield
-
-
-def holds_image(path: str) -> bool:
-    """Whether a file found in a folder is meant as an image, by its suffix or else by its content."""
-    if any(path.lower().endswith(suffixes) for suffixes in SUFFIXES.values()):
-        return True
-    if not os.path.isfile(path):
-        return False
-    # Not TIFF: camera raw files and slides are TIFF inside, and Pillow would find only a preview.
-    try:
-        with Image.open(path, formats=[name for name in SUFFIXES if name != "TIFF"]):
-            return True
-    except Image.DecompressionBombError:
-        return True
-    except (OSError, ValueError):
-        return False
 
 
 def read_header(source: Source) -> Header:
@@ -97,16 +69,16 @@ def _is_plain(image: Image.Image) -> bool:
 
 @contextmanager
 def _opened(source: Source) -> Iterator[Image.Image]:
-    too_large = FvError(f"it has more than {MOST_PIXELS:,} pixels", "Shrink it, or cut it into tiles.")
+    too_large = FvError(f"it has more than {MAX_PIXELS:,} pixels", "Shrink it, or cut it into tiles.")
     with reading(source.name), source.open() as file:
         try:
-            image = Image.open(file, formats=list(SUFFIXES))
+            image = Image.open(file, formats=list(FORMATS))
         except Image.DecompressionBombError as error:
             raise too_large from error
         except UnidentifiedImageError as error:
             cause = "it is corrupt, or not an image" if source.size else "it is empty"
-            raise FvError(cause, f"extract reads {', '.join(SUFFIXES)}.") from error
-        if image.width * image.height > MOST_PIXELS:
+            raise FvError(cause, f"fvcli reads images in {', '.join(FORMATS)}.") from error
+        if image.width * image.height > MAX_PIXELS:
             raise too_large
         yield image
 
