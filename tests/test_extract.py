@@ -24,7 +24,7 @@ from fvcli.extract.finding import are_images
 from fvcli.extract.images import decode
 from fvcli.extract.options import ExtractOptions
 from fvcli.io.read.files import Files
-from fvcli.io.read.opening import InputOptions
+from fvcli.io.read.options import InputOptions
 from fvcli.io.shards import Shard, complete_set
 from fvcli.io.write.publish import Output
 

@@ -18,7 +18,7 @@ from fvcli.engine.job import Job
 from fvcli.errors import FvError
 from fvcli.extract.extraction import Extraction
 from fvcli.extract.options import ExtractOptions
-from fvcli.io.read.opening import InputOptions
+from fvcli.io.read.options import InputOptions
 from fvcli.io.shards import Shard
 from fvcli.io.write.publish import Output
 

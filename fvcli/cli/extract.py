@@ -1,5 +1,5 @@
 from fvcli.cli.command import COUNT, Given, Group, argument, command, option
-from fvcli.cli.options.input import INPUT, NAMING, input_options
+from fvcli.cli.options.input import LABELS, ROWS, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
 from fvcli.errors import UsageError
@@ -45,7 +45,8 @@ STORED_IMAGES = IMAGES._replace(
 @command(
     argument("images", "IMAGES..."),
     IMAGES,
-    INPUT.only(*NAMING, "on_error"),
+    LABELS,
+    ROWS.only("on_error"),
     output_group("descriptors", extra=(SHARD,)),
     MACHINE.only("threads", "memory", "backend"),
 )

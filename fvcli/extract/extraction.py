@@ -28,14 +28,14 @@ from fvcli.extract.file import Contents, Piece
 from fvcli.extract.finding import ImageFile, find_images
 from fvcli.extract.options import ExtractOptions
 from fvcli.extract.sift import DenseSift
-from fvcli.io.read.catalog import Catalog, printable
+from fvcli.io.item_table import ItemTable
+from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
-from fvcli.io.read.folders import Skipped
-from fvcli.io.read.labels import label_names
-from fvcli.io.read.opening import InputOptions
-from fvcli.io.read.selection import select
+from fvcli.io.read.options import InputOptions
+from fvcli.io.read.selection import choose_items
+from fvcli.io.read.skipping import Skips, skipped_datasets
 from fvcli.io.shards import Shard
-from fvcli.io.source import MachineError, Source
+from fvcli.io.source import Source
 from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 from fvcli.io.write.scratch import scratch_for
@@ -69,7 +69,7 @@ class Described(NamedTuple):
         return {"descriptors": values, "keypoints": self.keypoints, "image_size": self.sizes}
 
 
-class Extraction:
+class Extraction(Skips):
     """Opening it reads every image's header, so that most bad files come to light before the long work."""
 
     def __init__(
@@ -81,21 +81,13 @@ class Extraction:
         machine: Machine,
         shard: Shard | None = None,
     ) -> None:
+        super().__init__(skipping=reading.on_error == "skip")
         self._reading = reading
         self._shard = shard
-        self.skipping = reading.on_error == "skip"
-        self.skipped: list[Skipped] = []  # it grows as images turn out to be broken past their headers
-
         found = find_images(files, list(map(os.fspath, arguments)))
-        names = [image.name for image in found]
-        places = select(files, names, reading.select)
-        labelled = label_names(files, reading, names, places, sorted_by_name=True)
+        places, self._chosen_table = choose_items(files, ItemTable.of([name for name, _ in found]), reading)
         self._chosen = [found[place] for place in places]
-        self._annotations = {
-            key: {image.name: text for image, text in zip(self._chosen, texts, strict=True)}
-            for key, texts in labelled._asdict().items()
-            if texts
-        }
+        self._order = {image.name: place for place, image in enumerate(self._chosen)}
 
         self._extractor = extractor = _extractor(options, machine, shard)
         self.dims = extractor.dims
@@ -108,35 +100,29 @@ class Extraction:
         self._blocks = self._open(files, blocks)
 
         opened = [image for block in self._blocks for image in block]
-        self.names = [image.name for image in opened]
+        counts = np.array([extractor.rows(image.header.size) for image in opened], np.int64)
+        self.table = self._chosen_table.take([self._order[image.name] for image in opened]).plus(
+            counts=counts
+        )
         self.sources = [image.source for image in opened]
-        self.counts = [extractor.rows(image.header.size) for image in opened]  # each image's rows
         self.stages = Stages().plus("extractor", {"origin": extractor.origin, "options": extractor.options})
         self._require_some()
-        if empty := [name for name, count in zip(self.names, self.counts, strict=True) if not count]:
+        if empty := [image.name for image, count in zip(opened, counts, strict=True) if not count]:
             log.warning(
                 "too small for any descriptor, and so empty (%d in all): %s", len(empty), listing(empty)
             )
         if stacks := [image.name for image in opened if image.header.has_more_frames]:
             log.warning("only the first frame is described (%d in all): %s", len(stacks), listing(stacks))
 
-    @property
-    def labels(self) -> list[str] | None:
-        return self._texts(self.names).get("labels")
-
-    @property
-    def groups(self) -> list[str] | None:
-        return self._texts(self.names).get("groups")
-
     def fingerprint(self) -> str:
         """Of what all the shards of a job must be given. It does not depend on where the files lie."""
         sizes = [(name, os.path.isfile(path) and os.path.getsize(path)) for name, path in self._chosen]
-        return digest(sizes, self._annotations)
+        return digest(sizes, self._chosen_table.columns)
 
     def batches(
         self, machine: Machine, then: Callable[[Batch], Result], task_bytes: int = 0, held: int = 0
     ) -> Generator[tuple[list[int], Result], None, None]:
-        """For each block in order, its images' places in `names`, and what `then` made of their descriptors.
+        """For each block in order, its images' places in `table`, and what `then` made of their descriptors.
 
         `then` runs in the worker. It needs `task_bytes` for each image, and `held` bytes throughout.
         """
@@ -182,16 +168,9 @@ class Extraction:
                         source = files.find(path)
                         opened[-1].append(Opened(name, source, images.read_header(source)))
                     except FvError as error:
-                        self._reject(name, error)
+                        self.reject(name, error)
                     advance(1)
         return opened
-
-    def _reject(self, name: str, error: FvError) -> None:
-        """Stop, or under --on-error skip record the image and go on."""
-        if not self.skipping or isinstance(error, MachineError):  # a failing disk is no fault of the image
-            raise error
-        log.warning("skipped %s", error.cause)
-        self.skipped.append(Skipped(name, error))
 
     def _require_some(self) -> None:
         if len(self.skipped) >= len(self._chosen) and not self._shard:
@@ -201,26 +180,23 @@ class Extraction:
         self, machine: Machine, then: Callable[[Described], Result], task_bytes: int = 0, held: int = 0
     ) -> Generator[tuple[list[int], Result], None, None]:
         extractor = self._extractor
-        place_of = {name: place for place, name in enumerate(self.names)}
+        place_of = {name: place for place, name in enumerate(self.table.names)}
         headers = {image.header for block in self._blocks for image in block}
         needs = (header.decoding_bytes + extractor.task_bytes(header.size) for header in headers)
         task_bytes = max(needs, default=1) + extractor.block_images * task_bytes
         with (
             images.quiet_decoders(),
             machine.local.executor(task_bytes, held=held + extractor.held_bytes) as executor,
-            progress("extract", len(self.names), "images") as advance,
+            progress("extract", len(self.table.names), "images") as advance,
         ):
             done = executor.map(partial(_describe_block, extractor, then), self._blocks)
             for block, (errors, result) in zip(self._blocks, done, strict=True):
                 for name, error in errors.items():
-                    self._reject(name, error)
+                    self.reject(name, error)
                 if places := [place_of[image.name] for image in block if image.name not in errors]:
                     yield places, result
                 advance(len(block))
         self._require_some()
-
-    def _texts(self, names: list[str]) -> dict[str, list[str]]:
-        return {key: [by_name[name] for name in names] for key, by_name in self._annotations.items()}
 
     def _contents(self) -> Contents:
         """Of the file, with the images that are still good."""
@@ -229,13 +205,11 @@ class Extraction:
         if self._shard:
             shared = {"origin": extractor.origin, "on_error": self._reading.on_error}
             attributes |= self._shard.attributes(self.fingerprint(), **shared)
-        reasons = {name: printable(error.cause) for name, error in self.skipped}
-        counts = {name: n for name, n in zip(self.names, self.counts, strict=True) if name not in reasons}
-        texts = {"names": list(counts), **self._texts(list(counts))}
-        if self.skipping:
-            texts["skipped_names"] = [image.name for image in self._chosen if image.name in reasons]
-            texts["skipped_reasons"] = [reasons[name] for name in texts["skipped_names"]]
-        return Contents(attributes, self.dims, self.dtype, list(counts.values()), texts)
+        self.skipped.sort(key=lambda skipped: self._order[skipped.name])  # as they are when shards merge
+        bad = {name for name, _ in self.skipped}
+        table = self.table.take([place for place, name in enumerate(self.table.names) if name not in bad])
+        texts = table.without("counts").datasets() | skipped_datasets([self])
+        return Contents(attributes, self.dims, self.dtype, table.get("counts").tolist(), texts)
 
 
 def _extractor(options: ExtractOptions, machine: Machine, shard: Shard | None) -> Extractor:

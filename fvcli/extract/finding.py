@@ -12,10 +12,10 @@ from fvcli.errors import FvError, listing
 from fvcli.io.arrays import suffix
 from fvcli.io.containers import ARRAY_SUFFIXES, is_result, open_container
 from fvcli.io.read.arguments import listed
-from fvcli.io.read.catalog import printable
 from fvcli.io.read.files import Files
 from fvcli.io.read.folders import walk
 from fvcli.io.source import Source, reading
+from fvcli.io.text import printable
 
 log = logging.getLogger("fvcli")
 
