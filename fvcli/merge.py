@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from fvcli.encode.collection import collection_pieces, collection_sheet, require_nothing_lost
+from fvcli.assign import file as assignments
+from fvcli.encode.collection import collection_pieces, collection_sheet, losing_nothing
 from fvcli.encode.vectors import read_vectors, require_format_holds
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
+from fvcli.extract import file as descriptors
+from fvcli.fit import shard_file as moments
 from fvcli.io.containers import kind_of, open_container
 from fvcli.io.kinds import KINDS
 from fvcli.io.read.arguments import expand
 from fvcli.io.read.files import Files
+from fvcli.io.read.options import LabelOptions
 from fvcli.io.shards import complete_set, read_from
 from fvcli.io.source import Source
-from fvcli.io.write.existing import Shape
-from fvcli.io.write.matrices import check_fits, check_records_skipped, export
+from fvcli.io.write.joining import join
+from fvcli.io.write.matrices import Admit, check_fits, check_records_skipped, export
+from fvcli.io.write.publish import Output
+from fvcli.io.write.sheet import Pieces, Sheet
+from fvcli.mle import shard_file as tallies
+from fvcli.search import neighbours
 
 log = logging.getLogger("fvcli")
 
@@ -39,31 +46,53 @@ def result_kind(parts: list[Source]) -> str:
     return KINDS[kind].shard_of or kind
 
 
-def merge(job: Job, parts: list[Source]) -> None:
+def merge(job: Job, parts: list[Source], labelling: LabelOptions) -> None:
     """`parts` is what `open_parts` gives."""
-    if not _is_shard(parts[0]):
-        _merge_whole(job, parts)
-        return
-    owner = KINDS[_kind(parts)].owner
-    assert owner
-    owner.merge(parts, job.start(shape=_shape(parts)), job.machine.admit)
-    log.info("merged %d shards", len(parts))
+    if _is_shard(parts[0]):
+        MERGERS[_kind(parts)](parts, job.start(), job.machine.admit)
+        log.info("merged %d shards", len(parts))
+    else:
+        _merge_whole(job, parts, labelling)
 
 
-def _merge_whole(job: Job, sources: list[Source]) -> None:
+def _merge_matrix(shards: list[Source], output: Output, admit: Admit) -> None:
+    kind = _kind(shards)
+    result, pieces = join(shards, [kind])
+    sheet = Sheet.of(result, kind)
+    if kind == "vectors":
+        output = losing_nothing(output, sheet.names)
+    _export(output, sheet, (piece[kind] for piece in pieces), admit)
+
+
+def _merge_whole(job: Job, sources: list[Source], labelling: LabelOptions) -> None:
     parts = [read_vectors(job.files, open_container(source)) for source in sources]
     if reduction := parts[0].reduction:
         require_format_holds(job.format, reduction.type)
-    sheet = collection_sheet(parts)
-    if "skipped_names" in sheet.datasets:
-        check_records_skipped(job.format)
+    sheet = collection_sheet(parts, labelling)
     # A collection may grow in place: the result is written beside it, and takes its name once it is whole.
-    output = job.start(shape=sheet.shape, may_replace_input=True)
-    if not output.is_stream and os.path.exists(output.target):
-        require_nothing_lost(output, sheet, is_input=job.files.includes(output.target))
-    check_fits(output, sheet, job.machine.admit)
-    export(output, sheet, collection_pieces(parts))
+    output = job.start(may_replace_input=True)
+    output = losing_nothing(output, sheet.names, is_input=output.is_taken and job.files.includes(output.target))
+    _export(output, sheet, collection_pieces(parts), job.machine.admit)
     log.info("merged %d files into %d vectors", len(parts), len(sheet.names))
+
+
+def _export(output: Output, sheet: Sheet, pieces: Pieces, admit: Admit) -> None:
+    if sheet.datasets.get("skipped_names"):
+        check_records_skipped(output.format)
+    check_fits(output, sheet, admit)
+    export(output, sheet, pieces)
+
+
+# By the kind of the shards. The last two add their shards up, and the others set them end to end.
+MERGERS: dict[str, Callable[[list[Source], Output, Admit], None]] = {
+    "vectors": _merge_matrix,
+    "kernel": _merge_matrix,
+    "neighbours": neighbours.merge,
+    "descriptors": descriptors.merge,
+    "assignments": assignments.merge,
+    "moments": moments.merge,
+    "tallies": tallies.merge,
+}
 
 
 def _is_shard(source: Source) -> bool:
@@ -72,14 +101,6 @@ def _is_shard(source: Source) -> bool:
 
 def _kind(parts: list[Source]) -> str:
     kind = open_container(parts[0]).attributes["fvcli_kind"]
-    if kind not in KINDS or not hasattr(KINDS[kind].owner, "merge"):
+    if kind not in MERGERS:
         raise FvError(f"{parts[0].name}: this fvcli cannot merge shards of {kind}", "Upgrade fvcli.")
     return kind
-
-
-def _shape(shards: list[Source]) -> Shape | None:
-    """Of the result, if it is a matrix. That is the dataset named after its kind, or the neighbours'."""
-    key = "indices" if _kind(shards) == "neighbours" else _kind(shards)
-    found = (open_container(source).array(key) for source in shards)
-    shapes = [matrix.shape for matrix in found if matrix and len(matrix.shape) == 2]
-    return (sum(rows for rows, _ in shapes), shapes[0][1]) if shapes else None

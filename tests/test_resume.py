@@ -33,7 +33,7 @@ class Killed(BaseException):
 @pytest.fixture(params=JOBS)
 def job(request, monkeypatch):
     """A job that saves at every chance. x.h5 is input-0.h5, and unbroken-N.h5 comes from input-N.h5."""
-    monkeypatch.setattr(checkpoint, "LEAST_INTERVAL", 0)
+    monkeypatch.setattr(checkpoint, "MIN_INTERVAL", 0)
     monkeypatch.setattr(checkpoint, "WORK_PER_SAVE", 0)
     random = np.random.default_rng(0)
     save_mixture("m.npz", weights=[0.25] * 4, means=random.random((4, 16)), variances=np.ones((4, 16)))
@@ -188,7 +188,7 @@ def test_jobs_that_cannot_resume(model, sift):
 
 
 def run_in_child(job):
-    checkpoint.LEAST_INTERVAL = checkpoint.WORK_PER_SAVE = 0
+    checkpoint.MIN_INTERVAL = checkpoint.WORK_PER_SAVE = 0
     Path("started").touch()
     try:
         Path("messages").write_text(run(job).stderr)
@@ -199,7 +199,7 @@ def run_in_child(job):
 def start(job):
     """A real process, forked from one that has the imports done."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "fvcli.encode.run", "fvcli.fit.command"])
+    context.set_forkserver_preload(["pytest", "fvcli.encode.run", "fvcli.fit.run"])
     for name in ("started", "messages", "error", "out.h5"):
         Path(name).unlink(missing_ok=True)
     process = context.Process(target=run_in_child, args=[job])

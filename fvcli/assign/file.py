@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import IO, Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container, Stored
-from fvcli.io.containers import open_container, read
-from fvcli.io.shards import read_from, unmarked
+from fvcli.io.containers import read
+from fvcli.io.shards import read_from
 from fvcli.io.source import DAMAGED, Source, reading
-from fvcli.io.write.existing import Existing
+from fvcli.io.write.joining import SKIPPED, join
 from fvcli.io.write.matrices import Admit
 from fvcli.io.write.publish import Output
-from fvcli.io.write.records import hdf5_writer, reserve
-from fvcli.io.write.spreadsheet import SEPARATORS, as_text, joined, write_row
+from fvcli.io.write.records import Datasets
+from fvcli.io.write.result import Layout, Result, write_result
+from fvcli.io.write.spreadsheet import SEPARATORS, as_text
+from fvcli.io.write.tables import Column, text_cells, write_table
 
 # In the table's order. The first three are always there.
 ROW_COLUMNS = {
@@ -28,10 +31,10 @@ ROW_COLUMNS = {
     "y": "f8",
     "contribution": "f8",
 }
-ITEM_COLUMNS = {"class": "i4", "probability": "f8"}  # they come with contributions, and only HDF5 has them
+# Only HDF5 has these. The first two come from a classifier, and the last from a regressor.
+ITEM_COLUMNS = {"class": "i4", "probability": "f8", "prediction": "f8"}
 HEADER = ["name", "row", "component", "posterior", "log_likelihood"]
-SKIPPED = ("skipped_names", "skipped_reasons")
-PIECE_ROWS = 1 << 13
+MAX_EXACT_FLOAT32 = 1 << 24  # beyond it float32 cannot hold a position, so such lines get nine digits
 Piece = dict[str, np.ndarray]  # the next values of some columns
 
 
@@ -47,68 +50,65 @@ class Contents:
     frames: np.ndarray | None = None  # NaN where the input does not say
     classes: list[str] = field(default_factory=list)
     skipped: dict[str, list[str]] = field(default_factory=dict)
+    item_columns: list[str] = field(default_factory=list)  # those of ITEM_COLUMNS that it has
 
     @property
     def offsets(self) -> np.ndarray:
         return np.cumsum([0, *self.counts], dtype=np.int64)
 
     @property
-    def layout(self) -> dict[str, tuple[int, str]]:
-        """The length and the type of each column."""
+    def result(self) -> Result:
+        datasets: Datasets = {"names": self.names, "offsets": self.offsets, **self.skipped}
+        if self.frames is not None:
+            datasets["frames"] = self.frames
+        if self.classes:
+            datasets["classes"] = self.classes
         rows = sum(self.counts)
-        of_rows = {name: (rows, ROW_COLUMNS[name]) for name in self.columns}
-        of_items = {name: (len(self.names), dtype) for name, dtype in ITEM_COLUMNS.items()}
-        return of_rows | of_items if self.classes else of_rows
+        layouts = {name: Layout((rows,), np.dtype(ROW_COLUMNS[name])) for name in self.columns}
+        for name in self.item_columns or ["class", "probability"] * bool(self.classes):
+            layouts[name] = Layout((len(self.names),), np.dtype(ITEM_COLUMNS[name]))
+        return Result(self.attributes, datasets, layouts)
 
 
 def write(output: Output, contents: Contents, pieces: Iterable[Piece]) -> None:
-    with output.publish() as file:
-        if output.format == "h5":
-            _write_hdf5(file, contents, pieces)
-        else:
-            _write_text(file, output.format, contents, pieces)
+    _write(output, contents.result, pieces)
 
 
-def _write_hdf5(file: IO[bytes], contents: Contents, pieces: Iterable[Piece]) -> None:
-    datasets: dict[str, Any] = {"names": contents.names, "offsets": contents.offsets, **contents.skipped}
-    if contents.frames is not None:
-        datasets["frames"] = contents.frames
-    if contents.classes:
-        datasets["classes"] = contents.classes
-    with hdf5_writer(file, contents.attributes, datasets) as hdf5:
-        places = {
-            name: reserve(hdf5, name, (length,), np.dtype(dtype))
-            for name, (length, dtype) in contents.layout.items()
-        }
-    types = ROW_COLUMNS | ITEM_COLUMNS
+def merge(shards: list[Source], output: Output, admit: Admit) -> None:
+    for source in shards:
+        read_from(source, read_contents)  # which checks it
+    _write(output, *join(shards, ROW_COLUMNS | ITEM_COLUMNS))
+
+
+def _write(output: Output, result: Result, pieces: Iterable[Mapping[str, np.ndarray]]) -> None:
+    if output.format == "h5":
+        write_result(output, result, pieces)
+        return
+    columns = [name for name in ROW_COLUMNS if name in result.streamed]
+    write_table(output, ["name", "row", *columns], _lines(output.format, result, columns[1:], pieces))
+
+
+def _lines(
+    format: str, result: Result, reals: list[str], pieces: Iterable[Mapping[str, np.ndarray]]
+) -> Iterator[list[Column]]:
+    names = text_cells(format, result.datasets["names"])
+    offsets = result.datasets["offsets"]
+    precision = result.attributes["precision"]  # more digits than were computed would only be noise
+    start = 0
     for piece in pieces:
-        for name, values in piece.items():
-            file.seek(places[name])
-            places[name] += file.write(np.ascontiguousarray(values, types[name]).data)
-
-
-def _write_text(file: IO[bytes], format: str, contents: Contents, pieces: Iterable[Piece]) -> None:
-    write_row(file, format, ["name", "row", *contents.columns])
-    # Nine digits are all that float32 holds.
-    real = "%r" if contents.attributes["precision"] == "float64" else "%.9g"
-    line = SEPARATORS[format].join(["%s", "%d", "%d", *[real] * (len(contents.columns) - 1)]) + "\n"
-    names = np.array([joined(format, [as_text(name)]) for name in contents.names], object)
-    offsets = contents.offsets
-    written = 0
-    for piece in pieces:
-        for start in range(0, len(piece["component"]), PIECE_ROWS):
-            values = [piece[name][start : start + PIECE_ROWS].tolist() for name in contents.columns]
-            lines = written + np.arange(len(values[0]))
-            items = np.searchsorted(offsets, lines, side="right") - 1
-            cells = zip(names[items], (lines - offsets[items]).tolist(), *values, strict=True)
-            file.write("".join(map(line.__mod__, cells)).encode())
-            written += len(lines)
-
-
-def is_earlier(found: Existing) -> bool:
-    """A table to which the user has added a column is theirs."""
-    header = found.header
-    return header[: len(HEADER)] == HEADER and set(header[2:]) <= set(ROW_COLUMNS)
+        lines = start + np.arange(len(piece["component"]))
+        start += len(lines)
+        items = np.searchsorted(offsets, lines, side="right") - 1
+        values = np.column_stack([piece[name] for name in reals])
+        whole = np.column_stack([lines - offsets[items], piece["component"]])
+        large = (np.abs(values) >= MAX_EXACT_FLOAT32).any(axis=1) & (precision == "float32")
+        edges = np.flatnonzero(np.diff(large, prepend=~large[:1], append=~large[-1:]))
+        for run in starmap(slice, pairwise(edges)):
+            if large[run.start]:
+                cells = list(np.char.mod(b"%.9g", values[run].T).astype(object))
+            else:
+                cells = [values[run].astype(precision)]
+            yield [names[items[run]], whole[run], *cells]
 
 
 def text_separator(source: Source) -> str:
@@ -141,9 +141,10 @@ def read_contents(container: Container) -> Contents:
         frames=read(frames) if frames else None,
         classes=container.texts("classes") or [],
         skipped={key: texts for key in SKIPPED if (texts := container.texts(key)) is not None},
+        item_columns=[name for name in ITEM_COLUMNS if container.array(name)],
     )
     items = len(contents.counts)
-    fits = all(column(container, name).shape == (length,) for name, (length, _) in contents.layout.items())
+    fits = all(column(container, name).shape == shape for name, (shape, _) in contents.result.streamed.items())
     frames_fit = not frames or frames.shape == (items, 2, 2)
     if not (fits and frames_fit) or len(contents.names) != items or min(contents.counts, default=0) < 0:
         raise FvError("its datasets do not fit its `offsets`", DAMAGED)
@@ -155,34 +156,3 @@ def column(container: Container, name: str) -> Stored:
     if stored is None:
         raise FvError(f"it has no `{name}`", DAMAGED)
     return stored
-
-
-def merge(shards: list[Source], output: Output, admit: Admit) -> None:
-    parts = [read_from(source, read_contents) for source in shards]
-    first = parts[0]
-    for source, part in zip(shards, parts, strict=True):
-        if (part.columns, part.classes) != (first.columns, first.classes):
-            raise FvError(f"{source.name}: its datasets do not fit those of {shards[0].name}", DAMAGED)
-    frames = [part.frames for part in parts if part.frames is not None]
-    whole = replace(
-        first,
-        attributes=unmarked(first.attributes),
-        names=[name for part in parts for name in part.names],
-        counts=[count for part in parts for count in part.counts],
-        frames=np.concatenate(frames) if frames else None,
-    )
-    write(output, whole, (piece for pair in zip(shards, parts, strict=True) for piece in _pieces(*pair)))
-
-
-def _pieces(source: Source, contents: Contents) -> Iterator[Piece]:
-    layout = contents.layout
-    longest = max(length for length, _ in layout.values())
-    with reading(source.name):
-        container = open_container(source)
-        for start in range(0, longest, PIECE_ROWS):
-            yield {
-                name: read(
-                    column(container, name), (slice(min(start, length), min(start + PIECE_ROWS, length)),)
-                )
-                for name, (length, _) in layout.items()
-            }

@@ -1,34 +1,40 @@
-"""Joining whole files of vectors into one collection."""
+"""Joining whole files of vectors into one collection, and keeping a collection from being lost."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
-from functools import reduce
-from itertools import chain
+from dataclasses import replace
+from functools import partial, reduce
 
+import h5py
 import numpy as np
-from numpy.lib.format import MAGIC_PREFIX
 
 from fvcli.encode.codes import Reduction, recipe_of
 from fvcli.encode.vectors import PIECE_VALUES, Vectors, read_vectors
 from fvcli.errors import FvError, listing
-from fvcli.io.arrays import Container
-from fvcli.io.containers import open_container
+from fvcli.io.containers import kind_of, open_container
+from fvcli.io.formats.hdf5 import Hdf5
+from fvcli.io.item_table import COLUMNS, ItemTable
 from fvcli.io.read.files import Files
-from fvcli.io.source import reading
+from fvcli.io.read.labels import require_distinct
+from fvcli.io.read.options import LabelOptions
+from fvcli.io.source import Source, reading
 from fvcli.io.stages import Stages
 from fvcli.io.text import composed
-from fvcli.io.write.existing import Existing
-from fvcli.io.write.joining import SKIPPED
+from fvcli.io.write.joining import SKIPPED, skipped_pairs
+from fvcli.io.write.marks import recorded_kind
 from fvcli.io.write.matrices import Sheet
-from fvcli.io.write.publish import Output
+from fvcli.io.write.proof import Receipt
+from fvcli.io.write.publish import FORCE, Output
 from fvcli.io.write.records import Datasets, attributes
 from fvcli.progress import progress
 
+ELSEWHERE = "Write the result under another name."
 NAMED_FORMATS = ("h5", "npz", "mat", "safetensors", "hloc")  # those that hold names, and the model
 
 
-def collection_sheet(parts: list[Vectors]) -> Sheet:
+def collection_sheet(parts: list[Vectors], labelling: LabelOptions) -> Sheet:
     """All but the values of the `parts`, one under the other, if they belong together."""
     first = parts[0]
     stages = reduce(Stages.merged, (part.stages for part in parts))
@@ -42,7 +48,7 @@ def collection_sheet(parts: list[Vectors]) -> Sheet:
         "vectors", first.model, options, sorted_by_name=int(sorted_by_name), **stages.attributes
     )
     dtype = np.result_type(*(part.matrix.dtype for part in parts))
-    return Sheet(attrs, first.matrix.shape[1], dtype, _joined_datasets(parts), stages)
+    return Sheet(attrs, first.matrix.shape[1], dtype, _joined_datasets(parts, labelling), stages)
 
 
 def collection_pieces(parts: list[Vectors]) -> Iterator[np.ndarray]:
@@ -63,42 +69,90 @@ def _common_reduction(parts: list[Vectors]) -> Reduction | None:
     return min(reductions, key=lambda reduction: reduction.gain, default=None)
 
 
-def require_nothing_lost(output: Output, sheet: Sheet, is_input: bool) -> None:
-    """Refuse to replace a file with a collection that lacks some of what it holds.
+def losing_nothing(output: Output, names: list[str], is_input: bool = False) -> Output:
+    """The `output` of a merge, guarded so that it replaces no file which holds more than the result does.
 
     The shell makes `merge -o *.h5`, with the output's name forgotten, into just such a command.
     """
-    if output.force and not is_input:
-        return
-    found = Existing(output.target)
-    if found.kind != "vectors" or found.head.startswith(MAGIC_PREFIX):  # an .npy has no names to compare
+    if not output.is_taken or (output.force and not is_input):
+        return output
+    held = _held_vectors(output)
+    if not held or not kind_of(open_container(held.matrix.source)):  # an .npy has no names to compare
         if is_input:  # such as an @LIST
             raise FvError(f"{output.target}: the output is one of the inputs", "Choose another name with -o.")
+        return output
+    if is_input:
+        _require_same_layout(output, held)
+        return replace(output, require_superset=partial(_require_superset, output.target))
+    kept = set(names)
+    lost = [repr(name) for name in held.names if name not in kept]
+    # Where some items have left the inputs, the same merge may run again without them.
+    if lost and (len(lost) == len(held.names) or output.is_taken_by_other_inputs):
+        cause = f"{output.target}: it holds {len(lost)} vectors that the result would lack: {listing(lost, 3)}"
+        raise FvError(cause, "To add to it, merge it with whole files. To replace it, add --force.")
+    return replace(output, same_inputs_only=bool(lost))
+
+
+def require_no_sibling(output: Output, vectors: Vectors) -> None:
+    """Refuse to replace vectors that are like the input, unless they were made from it.
+
+    The shell makes `reduce -o d/*.fv`, with the output's name forgotten, into just such a command.
+    """
+    if output.force or not output.is_taken or not (held := _held_vectors(output)):
         return
+    alike = _form(held) == _form(vectors)
+    receipt = Receipt.of(output.target)
+    if alike and (receipt.inputs != output.inputs if receipt else held.names != vectors.names):
+        raise FvError(f"{output.target}: it holds vectors like those of {vectors.file}, not their codes", FORCE)
+
+
+def _form(vectors: Vectors) -> tuple[object, ...]:
+    return vectors.matrix.shape[1], vectors.matrix.dtype, _making(vectors)
+
+
+def _held_vectors(output: Output) -> Vectors | None:
+    """Those that fvcli wrote under the output's name."""
+    if recorded_kind(output.target) != "vectors":
+        return None
     files = Files()  # not the job's, since looking at the file does not make it an input
     with reading(output.target):
         container = open_container(files.find(output.target))
-    held = read_vectors(files, container)
-    kept = set(sheet.names)
-    if lost := [repr(name) for name in held.names if name not in kept]:
-        cause = (
-            f"{output.target}: it holds {len(lost)} vectors that the result would lack: {listing(lost, 3)}"
-        )
-        raise FvError(cause, "To add to it, give it as an input too. To replace it, add --force.")
-    if is_input:
-        _require_same_layout(output, container, held)
+    return read_vectors(files, container, stem=os.path.basename(output.target))
 
 
-def _require_same_layout(output: Output, container: Container, held: Vectors) -> None:
+def _require_same_layout(output: Output, held: Vectors) -> None:
     """For a file that grows in place."""
-    remedy = "Write the result under another name."
     if output.format not in NAMED_FORMATS:
-        raise FvError(f"{output.target}: as {output.format} it would lose its names or its model", remedy)
+        raise FvError(f"{output.target}: as {output.format} it would lose its names or its model", ELSEWHERE)
     if held.apart and output.format != "hloc":
         raise FvError(f"{output.target}: it is in hloc's layout, which it would lose", "Add --format hloc.")
-    own = {"vectors", "counts", *(stored.key for stored in held.apart or ()), *held.stages.datasets}
-    if others := [stored.key for stored in container.arrays() if stored.key not in own]:
-        raise FvError(f"{output.target}: it also holds {listing(others)}, which it would lose", remedy)
+
+
+def _require_superset(old: str, new: str) -> None:
+    """For a file that grows in place, and to which someone may have added."""
+    may_go = {*SKIPPED, *(name for key, column in COLUMNS.items() if column.dtype for name in (key, column.singular))}
+    lost = [entry for entry in _inventory(old) - _inventory(new) if entry[-1] not in may_go]
+    if lost:
+        shown = listing(sorted(" of ".join(reversed(entry)) for entry in lost))
+        raise FvError(f"{old}: it also holds {shown}, which it would lose", ELSEWHERE)
+
+
+def _inventory(path: str) -> set[tuple[str, ...]]:
+    """Everything that has a name in a file: (path,), or in HDF5 also (path, attribute)."""
+    with reading(path):
+        container = open_container(Source.at(path))
+        if not isinstance(container, Hdf5):
+            return {(stored.key,) for stored in container.contents()}
+        file = container.file
+        entries: set[tuple[str, ...]] = {(name,) for name in file.attrs}
+
+        def note(key: str, link: object) -> None:
+            entries.add((key,))
+            if isinstance(link, h5py.HardLink):
+                entries.update((key, name) for name in file[key].attrs)
+
+        file.visititems_links(note)
+        return entries
 
 
 def _require_same_making(first: Vectors, other: Vectors, stages: Stages) -> None:
@@ -127,27 +181,23 @@ def _require_new_names(parts: list[Vectors]) -> None:
             raise FvError(cause, "Encode only the new items, with --select, or give them other names.")
 
 
-def _joined_datasets(parts: list[Vectors]) -> Datasets:
-    each = [part.datasets() for part in parts]
-    joined: Datasets = {"names": list(chain.from_iterable(part.names for part in parts))}
-    if all("counts" in datasets for datasets in each):
-        joined["counts"] = np.concatenate([datasets["counts"] for datasets in each])
-    for key in ("labels", "groups"):
-        having = [part.file for part, datasets in zip(parts, each, strict=True) if key in datasets]
-        lacking = [part.file for part, datasets in zip(parts, each, strict=True) if key not in datasets]
+def _joined_datasets(parts: list[Vectors], labelling: LabelOptions) -> Datasets:
+    for key in (key for key, column in COLUMNS.items() if not column.dtype):  # what users said of their items
+        having = [part.file for part in parts if key in part.table.columns]
+        lacking = [part.file for part in parts if key not in part.table.columns]
         if having and lacking:
             cause = f"{having[0]} has {key}, and {lacking[0]} has none"
             raise FvError(cause, f"Make {lacking[0]} again with --labels, so that every item has them.")
-        if having:
-            joined[key] = list(chain.from_iterable(datasets[key] for datasets in each))
-    return joined | _still_skipped(each, joined["names"])
+    table = ItemTable.join([part.table for part in parts])
+    require_distinct(table.labels or (), labelling)
+    return table.datasets() | _still_skipped([part.datasets() for part in parts], table.names)
 
 
 def _still_skipped(each: list[Datasets], names: list[str]) -> Datasets:
     """The record of skipped items, less those that another file brings."""
     reasons: dict[str, str] = {}
     for datasets in each:
-        reasons.update(zip(*(datasets.get(key, []) for key in SKIPPED), strict=False))
+        reasons.update(skipped_pairs(datasets))
     for name in names:
         reasons.pop(name, None)
     return dict(zip(SKIPPED, (list(reasons), list(reasons.values())), strict=True)) if reasons else {}

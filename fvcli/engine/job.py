@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from types import TracebackType
+from typing import TypeVar
 
 from fvcli import __version__
 from fvcli.digest import digest
 from fvcli.engine.executor import Machine
 from fvcli.errors import UsageError
 from fvcli.io.containers import close_all
-from fvcli.io.kinds import KINDS
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
 from fvcli.io.read.opening import InputOptions, open_catalog
-from fvcli.io.shards import Shard
+from fvcli.io.shards import Shard, survey_inputs
 from fvcli.io.source import Source
 from fvcli.io.write.checkpoint import Checkpoint
-from fvcli.io.write.existing import Shape
 from fvcli.io.write.publish import Output
+
+Entered = TypeVar("Entered")
 
 
 class Job:
@@ -42,34 +45,47 @@ class Job:
         self.shard = shard
         self.format = output.format
         self.checkpoint: Checkpoint | None = None
-        self._output = output
+        self._outputs = [replace(output, threads=self.machine.threads)]  # the main one is first
         self._resume = resume
-        self._shape: Shape | None = None
         self._may_replace_input = False
         self._sources: list[Source] = []  # of the descriptors
+        self._other_data: list[str] = []
+        self._stack = ExitStack()
 
     def catalog(self, arguments: Sequence[str], options: InputOptions, row_labels: bool = False) -> Catalog:
         catalog = open_catalog(self.files, arguments, options, row_labels)
         self._sources += catalog.sources
         return catalog
 
+    def enter(self, context: AbstractContextManager[Entered]) -> Entered:
+        """For something that lasts as long as the job, such as a temporary file."""
+        return self._stack.enter_context(context)
+
+    def depend_on(self, paths: Iterable[str]) -> None:
+        """Before `start`, name the images or vectors that all the shards share. A catalog needs no naming."""
+        self._other_data += paths
+
     def start(
         self,
         catalog: Catalog | None = None,
         *settings: object,
-        shape: Shape | None = None,
+        shape: object = None,
         may_replace_input: bool = False,
     ) -> Output:
         """Check the output against the inputs, and hand it over. There is no other way to get it.
 
-        A command that can resume gives its `catalog`, and all the `settings` that shape its result. One
-        that writes a matrix gives its `shape`, by which an earlier one is known where no kind is recorded.
+        A command that can resume gives its `catalog`, and all the `settings` that shape its result.
         `may_replace_input` is for a result that holds all of the input which it would replace.
         """
-        self._shape = shape
         self._may_replace_input = may_replace_input
-        self._check_output()
-        output = replace(self._output, last_check=self._last_check)
+        for output in self._outputs:
+            self._check(output)
+        output = self._guarded(self._outputs[0])
+        if self.shard:
+            paths = [source.path for source in (*self._sources, *self.files.linked)] + self._other_data
+            contents, versions = survey_inputs(list(dict.fromkeys(paths)))
+            self.shard = self.shard._replace(contents=contents)
+            output = replace(output, versions=versions)
         if not self._resume:
             return output
         if not catalog:
@@ -77,19 +93,31 @@ class Job:
         self.checkpoint = Checkpoint(output, self._key(catalog, settings))
         return self.checkpoint.output
 
+    def add_output(self, target: str, kind: str, format: str) -> Output:
+        """A further output, under the same rules. Add it before `start`, which checks it again."""
+        output = replace(self._outputs[0], target=target, kind=kind, format=format, same_inputs_only=False)
+        places = {other.place for other in self._outputs}
+        if output.place in places and output.place != os.devnull:
+            raise UsageError(f"two outputs would go to {target}", "Give each its own name.")
+        self._check(output)
+        self._outputs.append(output)
+        return self._guarded(output)
+
     def abandon(self) -> None:
         """For a signal handler: leave no unfinished file behind. The checkpoint stays."""
-        self._output.abandon()
+        self._outputs[0].abandon()  # the others are copies of it
 
-    def _check_output(self) -> None:
-        self._output.check(lambda path: self.files.includes(path) and not self._may_replace_input)
-        kind = KINDS.get(self._output.kind)
-        self._output.check_replaceable(getattr(kind and kind.owner, "is_earlier", None), self._shape)
+    def _check(self, output: Output) -> None:
+        output.check(lambda path: self.files.includes(path) and not self._may_replace_input)
+        output.check_replaceable()
 
-    def _last_check(self) -> None:
-        """Much can happen while a job runs, so this comes just before each file appears."""
-        self.files.require_unchanged()
-        self._check_output()
+    def _guarded(self, output: Output) -> Output:
+        def last_check() -> None:
+            """Much can happen while a job runs, so this comes just before each file appears."""
+            self.files.require_unchanged()
+            self._check(output)
+
+        return replace(output, last_check=last_check)
 
     def _key(self, catalog: Catalog, settings: tuple[object, ...]) -> str:
         """A fingerprint of all that shapes the result.
@@ -110,6 +138,7 @@ class Job:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._stack.__exit__(kind, error, trace)
         close_all()  # or a Python program could not open those HDF5 files in its own way
         if self.checkpoint:
             self.checkpoint.close(finished=not error)

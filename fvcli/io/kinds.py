@@ -1,11 +1,4 @@
-"""The kinds of file that fvcli writes. Each has a line here, and a module that owns it.
-
-A kind's module writes and reads it. It may also have:
-
-    describe(container)             what info shows
-    merge(sources, output, admit)   joins its shards
-    is_earlier(found)               whether a file that records no kind, such as a CSV, could be an earlier
-                                    output of this kind, and so may be replaced
+"""The kinds of file that fvcli writes. merge.py says how each one's shards are joined.
 
 Nothing here imports NumPy, so --help can.
 """
@@ -17,6 +10,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 FORMAT_VERSION = 2
+# How an output starts until it is whole. No format that fvcli writes can start so.
+UNFINISHED = b"\0fvcli: unfinished\n"
 MATRIX_FORMATS = ("h5", "npy", "npz", "mat", "csv", "tsv", "libsvm")
 
 
@@ -41,11 +36,12 @@ KINDS = {
     "kernel": Kind("search.kernel", MATRIX_FORMATS, "kernel"),
     "neighbours": Kind("search.neighbours", ("h5", "csv", "tsv", "pairs"), "kernel"),
     "classifier": Kind("learn.classifier", infix="classifier"),
+    "regressor": Kind("learn.classifier", infix="regressor"),
     "pca": Kind("search.pca_file", infix="pca"),
     "assignments": Kind("assign.file", ("csv", "tsv", "h5")),
     "samples": Kind("mixture.samples_file", ("csv", "tsv", "npy", "h5")),
-    "table": Kind("learn.predict", ("csv", "tsv")),
-    "evaluation": Kind("learn.report", ("txt", "json")),
-    "report": Kind("mixture.report_file", ("json",)),
-    "picture": Kind("plots.file", ("png", "svg", "pdf")),
+    "table": Kind(None, ("csv", "tsv")),
+    "evaluation": Kind(None, ("txt", "json")),
+    "report": Kind(None, ("json",)),
+    "picture": Kind(None, ("png", "svg", "pdf")),
 }

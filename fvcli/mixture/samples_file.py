@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import re
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
-from fvcli.errors import UsageError
-from fvcli.io.write.existing import Existing
+from fvcli.errors import FvError, UsageError
 from fvcli.io.write.marks import npy_header
 from fvcli.io.write.publish import Output
-from fvcli.io.write.records import attributes, hdf5_writer
-from fvcli.io.write.spreadsheet import SEPARATORS, as_text, joined, write_row
-
-# A table of draws has the header of the user's own data. Only the way that its numbers are written tells it
-# from that data: each has a sign, and all but counts have 17 digits.
-REAL = "{:+.16e}"
-COUNT = "{:+d}"
-OURS = re.compile(r"[-+]\d\.\d{16}e[-+]\d+|\+\d+")
+from fvcli.io.write.records import attributes
+from fvcli.io.write.result import Layout, Result, write_result
+from fvcli.io.write.tables import text_cells, write_table
 
 
 @dataclass(frozen=True)
@@ -41,47 +35,48 @@ class Draws(NamedTuple):
     components: np.ndarray  # (N,)
 
 
-def is_earlier(found: Existing) -> bool:
-    if len(found.lines) < 2:
-        return False
-    cells = found.lines[1][:-1] if found.header[-1:] == ["label"] else found.lines[1]
-    return bool(cells) and all(map(OURS.fullmatch, cells))
-
-
 def write_samples(output: Output, samples: Samples, pieces: Iterable[Draws]) -> None:
     if samples.labels and output.format == "npy":
         raise UsageError("an .npy has no place for --with-labels", "Write CSV or HDF5.")
-    with output.publish() as file:
-        if output.format == "h5":
-            _hdf5(file, samples, pieces)
-        elif output.format == "npy":
-            file.write(npy_header("samples", (samples.rows, len(samples.columns)), samples.dtype))
-            file.writelines(piece.values.astype(samples.dtype).tobytes() for piece in pieces)
-        else:
-            _table(file, output.format, samples, pieces)
+    layout = Layout((samples.rows, len(samples.columns)), samples.dtype)
+    _require_room(output, layout)
+    pieces = (Draws(np.asarray(values, samples.dtype), components) for values, components in pieces)
+    if output.format == "h5":
+        _write_hdf5(output, samples, layout, pieces)
+    elif output.format == "npy":
+        with output.publish() as draft:
+            draft.write(npy_header("samples", *layout))
+            draft.append_all(piece.values for piece in pieces)
+    elif samples.labels:
+        labels = text_cells(output.format, samples.labels)
+        lines = ([values, labels[components]] for values, components in pieces)
+        write_table(output, [*samples.columns, "label"], lines)
+    else:
+        write_table(output, samples.columns, ([piece.values] for piece in pieces))
 
 
-def _hdf5(file: IO[bytes], samples: Samples, pieces: Iterable[Draws]) -> None:
-    attrs = attributes("samples", samples.model, samples.options)
-    with hdf5_writer(file, attrs, {"columns": samples.columns}) as hdf5:
-        shape = samples.rows, len(samples.columns)
-        values = hdf5.create_dataset("descriptors", shape, samples.dtype, track_times=False)
-        if samples.labels:
-            labels = hdf5.create_dataset("labels", samples.rows, h5py.string_dtype(), track_times=False)
-        start = 0
-        for piece in pieces:
-            stop = start + len(piece.values)
-            values[start:stop] = piece.values
-            if samples.labels:
-                labels[start:stop] = [samples.labels[k] for k in piece.components]
-            start = stop
+def _require_room(output: Output, layout: Layout) -> None:
+    """A slip in -n would otherwise fill the disk before it failed."""
+    rows, columns = layout.shape
+    least = layout.nbytes if output.format in ("h5", "npy") else 2 * rows * columns  # a digit and a comma
+    with output.writing():
+        free = shutil.disk_usage(output.folder).free
+    if 0 < free < least:  # some file systems do not tell
+        cause = f"{rows} rows take more than the {free >> 20} MB that are free in {output.folder}"
+        raise FvError(cause, "Give a smaller -n.")
 
 
-def _table(file: IO[bytes], format: str, samples: Samples, pieces: Iterable[Draws]) -> None:
-    write_row(file, format, [*map(as_text, samples.columns), *["label"] * bool(samples.labels)])
-    separator = SEPARATORS[format]
-    template = separator.join([REAL if samples.dtype.kind == "f" else COUNT] * len(samples.columns))
-    endings = [separator + joined(format, [as_text(label)]) for label in samples.labels or ()]
-    for piece in pieces:
-        for row, k in zip(piece.values.astype(samples.dtype), piece.components, strict=True):
-            file.write(f"{template.format(*row.tolist())}{endings[k] if endings else ''}\n".encode())
+def _write_hdf5(output: Output, samples: Samples, layout: Layout, pieces: Iterable[Draws]) -> None:
+    streamed = {"descriptors": layout}
+    labels = np.array([label.encode() for label in samples.labels or ()])  # one length for all
+    if samples.labels:
+        streamed["labels"] = Layout((samples.rows,), h5py.string_dtype(length=labels.itemsize))
+    result = Result(attributes("samples", samples.model, samples.options), {"columns": samples.columns}, streamed)
+    write_result(
+        output,
+        result,
+        (
+            {"descriptors": values, "labels": labels[components]} if samples.labels else {"descriptors": values}
+            for values, components in pieces
+        ),
+    )

@@ -9,7 +9,6 @@ from typing import Any
 from fvcli.errors import FvError, UsageError, listing
 from fvcli.io.read.labels import sort_labels
 from fvcli.io.stages import Stages
-from fvcli.io.write.existing import Existing
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import write_json
 from fvcli.mixture.file import describe, save_model
@@ -19,7 +18,7 @@ from fvcli.mle.estimates import FAMILIES, Estimates
 from fvcli.mle.options import MleOptions
 from fvcli.mle.tallies import Scatter, Tallies
 
-__all__ = ["Provenance", "describe", "estimate_bytes", "is_earlier", "require_savable", "write_estimate"]
+__all__ = ["Provenance", "describe", "estimate_bytes", "require_savable", "write_estimate"]
 log = logging.getLogger("fvcli")
 WORKING_MATRICES = 6  # of D x D, while one covariance is tested, inverted and given its errors
 
@@ -31,10 +30,6 @@ class Provenance:
     columns: tuple[str, ...] = ()
     stages: Stages = field(default_factory=Stages)
     notes: dict[str, Any] = field(default_factory=dict)  # for the report
-
-
-def is_earlier(found: Existing) -> bool:
-    return found.first_key == "family" and b'\n  "classes": [' in found.head
 
 
 def require_savable(options: MleOptions, output: Output) -> None:
@@ -70,7 +65,6 @@ def write_estimate(
         )
         save_model(output, model)
         return
-    # The classes come before anything long, since `is_earlier` looks for them near the start.
     report = estimates.summary() | {"classes": estimates.entries()} | estimates.common() | provenance.notes
     if provenance.columns:
         report["columns"] = provenance.columns

@@ -14,6 +14,7 @@ from fvcli.cli.options.machine import machine_for
 from fvcli.cli.signals import ending_on_signals
 from fvcli.errors import UsageError
 from fvcli.io.kinds import KINDS
+from fvcli.io.read.options import split_path
 
 if TYPE_CHECKING:
     from fvcli.engine.job import Job
@@ -49,13 +50,11 @@ def output_group(
     infix = infix or KINDS[kinds[0]].infix
     default = f"STEM.{infix}.h5" if infix else "-"
     help = "A file, or - for standard output." + ("" if required else f"  [default: {default}]")
-    options = [
-        option("-o --output", help, metavar="FILE", type=FILE, required=required),
-        option(
-            "--format", f"{', '.join(formats)}.  [default: by suffix]", metavar="NAME", type=choice(*accepted)
-        ),
-        flag("--force", "Replace a file that is no earlier output of this kind."),
-    ]
+    options = [option("-o --output", help, metavar="FILE", type=FILE, required=required)]
+    if len(formats) > 1:
+        help = f"{', '.join(formats)}.  [default: by suffix]"
+        options.append(option("--format", help, metavar="NAME", type=choice(*accepted)))
+    options.append(flag("--force", "Replace any file of that name but an input, and keep no copy."))
     return Group("Output", [*options, *extra], "writing")
 
 
@@ -73,7 +72,7 @@ def job_for(
     from fvcli.io.shards import Shard
 
     target = writing.get("output") or _default_target(writing, infix or KINDS[kind].infix, inputs)
-    output = _output_for(writing, kind, target)
+    output = _output_for(writing, kind, target, inputs)
     part = Shard(*writing["shard"]) if "shard" in writing else None
     job = Job(output, machine_for(running), shard=part, resume=writing.get("resume", False), files=files)
     with ending_on_signals(job.abandon), job:
@@ -82,7 +81,12 @@ def job_for(
         click.echo(output.target)  # a script needs the name that fvcli chose
 
 
-def _output_for(writing: Given, kind: str, target: str) -> Output:
+def second_output(job: Job, kind: str, target: str) -> Output:
+    """For an option such as --save. Its suffix picks the format."""
+    return job.add_output(target, kind, _format({}, target, f"{target} ({kind})", KINDS[kind].formats))
+
+
+def _output_for(writing: Given, kind: str, target: str, inputs: tuple[str, ...]) -> Output:
     from fvcli.io.write.publish import Output
 
     if "shard" in writing:
@@ -90,13 +94,33 @@ def _output_for(writing: Given, kind: str, target: str) -> Output:
         kind = next((name for name, other in KINDS.items() if other.shard_of == kind), kind)
     else:
         format = _format(writing, target, f"this result ({kind})", KINDS[kind].formats)
-    return Output(target, format, force=writing["force"], kind=kind)
+    return Output(
+        target,
+        format,
+        force=writing["force"],
+        kind=kind,
+        inputs=_inputs_fingerprint(inputs, target),
+        # train/feat.h5 and test/feat.h5 have one default name, and the user has chosen to replace neither.
+        same_inputs_only="output" not in writing,
+    )
+
+
+def _inputs_fingerprint(inputs: tuple[str, ...], target: str) -> str:
+    """Of their paths and the choice among their items. It stays the same if the whole project is moved."""
+    from fvcli.digest import digest
+
+    folder = os.path.dirname(os.path.realpath(target))
+    places = []
+    for path, inside in map(split_path, inputs):
+        parent, name = os.path.split(os.path.abspath(path.removeprefix("@")))
+        places.append((os.path.relpath(os.path.realpath(parent), folder), name, inside))
+    context = click.get_current_context(silent=True)
+    given = context.params if context else {}
+    return digest(sorted(places), [given.get(name) or () for name in ("select", "select_columns")])
 
 
 def _default_target(writing: Given, infix: str | None, inputs: tuple[str, ...]) -> str:
     """STEM.INFIX.SUFFIX in the current folder, or standard output for a kind with no infix."""
-    from fvcli.io.read.arguments import split_path
-
     if not infix and "shard" not in writing:
         return "-"
     path = split_path(inputs[0])[0].removeprefix("@") if len(inputs) == 1 else "-"

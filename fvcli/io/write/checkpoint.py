@@ -6,8 +6,6 @@ believed: the state ends in a hash of itself and of its job, and it records the 
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import hashlib
 import json
 import logging
@@ -23,6 +21,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from fvcli.errors import FvError, UsageError
+from fvcli.io.write.locks import open_or_create, take_lock
 from fvcli.io.write.publish import COPY_BYTES, Output
 from fvcli.io.write.scratch import Journal
 
@@ -30,7 +29,7 @@ log = logging.getLogger("fvcli")
 # The only files that are ever removed from the folder, besides the lock.
 OURS = re.compile(r"[0-9a-f]{16}\.(state|rows|h5|json)|\..*\.part")
 HASH_BYTES = hashlib.sha256().digest_size
-LEAST_INTERVAL = 0.1  # seconds between saves
+MIN_INTERVAL = 0.1  # seconds between saves
 WORK_PER_SAVE = 30  # times as long as the last save took, so that saving costs about 3%
 
 
@@ -48,7 +47,7 @@ class Checkpoint:
         self._folder = f"{os.path.realpath(output.target)}.resume"
         self._key = key
         self._journal: Journal | None = None
-        self._next_save = time.monotonic() + LEAST_INTERVAL
+        self._next_save = time.monotonic() + MIN_INTERVAL
         # What a killed job leaves half written then lies in the folder, where the next job clears it away.
         self.output = replace(output, workspace=self._folder)
         with output.writing():
@@ -70,13 +69,13 @@ class Checkpoint:
             # The state must never speak of rows that are not yet on the disk.
             rows = self._journal.sync() if self._journal else None
         head = {"state": state, "arrays": list(arrays), "rows": rows}
-        with replace(self.output, target=self._path("state")).publish() as file:
+        with replace(self.output, target=self._path("state"), format="state", kind="").publish() as file:
             file.write(json.dumps(head, default=lambda value: value.tolist()).encode() + b"\n")
             for array in arrays.values():
                 npy_format.write_array(file, np.asarray(array), allow_pickle=False)
             file.write(self._hash(file, length=file.tell()))
         now = time.monotonic()
-        self._next_save = now + max(LEAST_INTERVAL, WORK_PER_SAVE * (now - started))
+        self._next_save = now + max(MIN_INTERVAL, WORK_PER_SAVE * (now - started))
 
     def load(self) -> Saved | None:
         """What this job last saved. None if it saved nothing, or if that is no longer whole."""
@@ -91,7 +90,7 @@ class Checkpoint:
     def journal(self, width: int, dtype: np.dtype) -> Journal:
         """The result's rows, which are saved with the state. Ask for it first: `load` brings them back."""
         with self.output.writing():
-            self._journal = Journal(_open_or_create(self._path("rows")), width, dtype)
+            self._journal = Journal(open_or_create(self._path("rows")), width, dtype)
         return self._journal
 
     def close(self, finished: bool) -> None:
@@ -106,24 +105,12 @@ class Checkpoint:
         self._lock.close()
 
     def _take_lock(self) -> IO[bytes]:
-        """The system frees the lock however the process ends."""
-        path = os.path.join(self._folder, "lock")
-        while True:
-            os.makedirs(self._folder, exist_ok=True)
-            lock = _open_or_create(path)
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                lock.close()
-                cause = f"{self.output.target}: another job is running with its checkpoint"
-                raise FvError(cause, "Wait for that job or end it, or choose another output.") from None
-            except OSError as error:
-                # Some cluster file systems have no locks. There the checksums catch a second job.
-                if error.errno not in (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP):
-                    raise
-            if os.fstat(lock.fileno()).st_nlink:
-                return lock
-            lock.close()  # its last holder has just finished, and removed it
+        """On a file system that has no locks, the checksums catch a second job."""
+        try:
+            return take_lock(os.path.join(self._folder, "lock"), wait=False)
+        except BlockingIOError:
+            cause = f"{self.output.target}: another job is running with its checkpoint"
+            raise FvError(cause, "Wait for that job or end it, or choose another output.") from None
 
     def _read(self) -> Saved | None:
         with open(self._path("state"), "rb") as file:
@@ -154,7 +141,3 @@ class Checkpoint:
     def _remove(self, names: list[str]) -> None:
         for name in names:
             os.unlink(os.path.join(self._folder, name))
-
-
-def _open_or_create(path: str) -> IO[bytes]:
-    return open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zipfile
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import IO, Any
@@ -13,18 +14,20 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from fvcli.errors import FvError, UsageError
+from fvcli.io.write.draft import Draft
+from fvcli.io.write.hloc import HLOC_DATASET, require_distinct_paths, write_hloc
 from fvcli.io.write.marks import MAT_TITLE, npy_header
-from fvcli.io.write.publish import Output, append
-from fvcli.io.write.records import hdf5_writer, reserve, to_json
+from fvcli.io.write.publish import Output
+from fvcli.io.write.records import to_json
+from fvcli.io.write.result import write_hdf5
 from fvcli.io.write.sheet import Pieces, Sheet
-from fvcli.io.write.text_matrices import class_numbers, write_libsvm, write_table
+from fvcli.io.write.text_matrices import class_numbers, write_csv, write_libsvm
 
-__all__ = ["Admit", "Sheet", "check_fits", "check_records_skipped", "export"]
+__all__ = ["HLOC_DATASET", "Admit", "Sheet", "check_fits", "check_records_skipped", "export"]
 Admit = Callable[[int], object]  # takes the bytes that a step will hold, and refuses if there is no room
-MOST_MAT_BYTES = 2**31 - 1
+MAX_MAT_BYTES = 2**31 - 1
 MAT_TITLE_BYTES = 116
-MOST_SAFETENSORS_HEADER = 100_000_000  # bytes: the reference reader refuses more
-HLOC_DATASET = "global_descriptor"
+MAX_SAFETENSORS_HEADER = 100_000_000  # bytes: the reference reader refuses more
 
 
 def check_records_skipped(format: str) -> None:
@@ -37,7 +40,7 @@ def check_records_skipped(format: str) -> None:
 def check_fits(output: Output, sheet: Sheet, admit: Admit) -> None:
     """Refuse before the work what the format could not hold after it."""
     match output.format:
-        case "mat" if sheet.nbytes > MOST_MAT_BYTES:
+        case "mat" if sheet.nbytes > MAX_MAT_BYTES:
             cause = f"{output.target}: a .mat holds up to 2 GB, and this is {sheet.nbytes >> 20} MB"
             raise FvError(cause, "Write HDF5, which MATLAB reads with h5read.")
         case "mat":
@@ -45,43 +48,32 @@ def check_fits(output: Output, sheet: Sheet, admit: Admit) -> None:
         case "fvecs" if not np.can_cast(sheet.dtype, np.float32):
             cause = f"{output.target}: .fvecs holds float32, and these values are {sheet.dtype}"
             raise FvError(cause, "Write .npy or .safetensors.")
-        case "safetensors" if len(_safetensors_header(sheet)) > MOST_SAFETENSORS_HEADER:
+        case "safetensors" if len(_safetensors_header(sheet)) > MAX_SAFETENSORS_HEADER:
             raise FvError(f"{output.target}: the names are too many for its header", "Write HDF5.")
         case "libsvm":
-            class_numbers(sheet.labels or [])
+            class_numbers(sheet.table.labels or [])
         case "hloc":
-            paths = {
-                "/".join(part for part in name.split("/") if part not in ("", ".")) for name in sheet.names
-            }
-            if len(paths - {""}) < len(sheet.names):
-                raise FvError(
-                    f"{output.target}: some names are the same as HDF5 paths", "Rename those items."
-                )
+            require_distinct_paths(sheet.names, output.target)
 
 
 def export(output: Output, sheet: Sheet, pieces: Pieces) -> None:
-    with output.publish() as file:
-        WRITERS[output.format](file, sheet, (np.ascontiguousarray(piece, sheet.dtype) for piece in pieces))
+    """The pieces are written in the background, so their maker must not reuse their memory."""
+    # In the order of their names, so that a merge gives the bytes of a whole run.
+    sheet = replace(sheet, datasets=dict(sorted(sheet.datasets.items())))
+    with output.publish() as draft:
+        WRITERS[output.format](draft, sheet, (np.ascontiguousarray(piece, sheet.dtype) for piece in pieces))
 
 
-def _append_all(file: IO[bytes], pieces: Pieces) -> None:
-    for piece in pieces:
-        append(file, piece.data)
+def _hdf5(file: Draft, sheet: Sheet, pieces: Pieces) -> None:
+    write_hdf5(file, sheet.result, ({sheet.kind: piece} for piece in pieces))
 
 
-def _hdf5(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
-    with hdf5_writer(file, sheet.attributes, sheet.datasets | sheet.stages.datasets) as hdf5:
-        offset = reserve(hdf5, sheet.kind, sheet.shape, sheet.dtype)
-    file.seek(offset)
-    _append_all(file, pieces)
-
-
-def _npy(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
+def _npy(file: Draft, sheet: Sheet, pieces: Pieces) -> None:
     file.write(npy_header(sheet.kind, sheet.shape, sheet.dtype))
-    _append_all(file, pieces)
+    file.append_all(pieces)
 
 
-def _npz(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
+def _npz(file: Draft, sheet: Sheet, pieces: Pieces) -> None:
     with zipfile.ZipFile(file, "w") as archive:
 
         def member(name: str) -> IO[bytes]:
@@ -96,7 +88,7 @@ def _npz(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
                 npy_format.write_array(other, np.array(values, str if isinstance(values, list) else None))
 
 
-def _mat(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
+def _mat(file: Draft, sheet: Sheet, pieces: Pieces) -> None:
     from scipy.io import savemat
 
     matrix = np.empty(sheet.shape, sheet.dtype, order="F")
@@ -112,19 +104,20 @@ def _mat(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
     file.write(MAT_TITLE.ljust(MAT_TITLE_BYTES))  # in place of a line with the date
 
 
-def _fvecs(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
+def _fvecs(file: Draft, sheet: Sheet, pieces: Pieces) -> None:
     """Each row is its length as an int32, and then its values."""
+    stream = file.stream()
     for piece in pieces:
         rows = np.empty((len(piece), 1 + sheet.width), "<f4")
         rows.view("<i4")[:, 0] = sheet.width
         rows[:, 1:] = piece
-        append(file, rows.data)
+        stream.append(rows)
 
 
-def _safetensors(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
+def _safetensors(file: Draft, sheet: Sheet, pieces: Pieces) -> None:
     header = _safetensors_header(sheet)
     file.write(len(header).to_bytes(8, "little") + header)
-    _append_all(file, chain(_tensors(sheet).values(), pieces))
+    file.append_all(chain(_tensors(sheet).values(), pieces))
 
 
 def _tensors(sheet: Sheet) -> dict[str, np.ndarray]:
@@ -152,27 +145,15 @@ def _safetensors_header(sheet: Sheet) -> bytes:
     return text + b" " * (-len(text) % 8)
 
 
-def _hloc(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
-    # hloc takes the parent of every dataset for an image, so everything else is an attribute.
-    skipped = {name: to_json(values) for name, values in sheet.datasets.items() if name.startswith("skipped")}
-    known = {"count": sheet.datasets.get("counts"), "label": sheet.labels, "group": sheet.groups}
-    with hdf5_writer(file, {**sheet.attributes, **skipped}, {}) as hdf5:
-        for i, row in enumerate(chain.from_iterable(pieces)):
-            item = hdf5.require_group(sheet.names[i])
-            item.create_dataset(HLOC_DATASET, data=row, track_times=False)
-            item.attrs["index"] = i  # HDF5 keeps its groups in the order of their names
-            item.attrs.update({name: column[i] for name, column in known.items() if column is not None})
-
-
-WRITERS: dict[str, Callable[[IO[bytes], Sheet, Pieces], None]] = {
+WRITERS: dict[str, Callable[[Draft, Sheet, Pieces], None]] = {
     "h5": _hdf5,
     "npy": _npy,
     "npz": _npz,
     "mat": _mat,
     "safetensors": _safetensors,
     "fvecs": _fvecs,
-    "hloc": _hloc,
-    "csv": partial(write_table, "csv"),
-    "tsv": partial(write_table, "tsv"),
+    "hloc": write_hloc,
+    "csv": partial(write_csv, "csv"),
+    "tsv": partial(write_csv, "tsv"),
     "libsvm": write_libsvm,
 }

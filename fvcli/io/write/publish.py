@@ -1,22 +1,39 @@
-"""Outputs appear whole or not at all, and never in place of something that matters."""
+"""Outputs appear whole or not at all, and never in place of something that matters.
+
+What becomes of a file that already has the output's name:
+
+    an input                                            the job is refused
+    another kind of file, by what it records            the job is refused
+    an output that is just as fvcli wrote it            it is replaced
+    anything else                                       it is set aside, as NAME.~1~
+"""
 
 from __future__ import annotations
 
-import contextlib
+import filecmp
+import logging
 import os
 import shutil
 import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import count
 from typing import IO
 
 from fvcli.errors import FvError, UsageError
-from fvcli.io.write.existing import Existing, Shape
+from fvcli.io.write.draft import Draft
+from fvcli.io.write.locks import has_writer, locked
+from fvcli.io.write.marks import MARKED_FORMATS, recorded_kind
+from fvcli.io.write.proof import Receipt, is_untouched, seal
 
+log = logging.getLogger("fvcli")
 COPY_BYTES = 1 << 20
 TEXT_FORMATS = ("csv", "tsv", "libsvm", "json", "pairs", "txt")
+HDF5_FORMATS = ("h5", "hloc")
+FORCE = "Choose another name with -o, or replace it with --force."
 
 
 @dataclass(frozen=True)
@@ -26,9 +43,15 @@ class Output:
     target: str
     format: str = "h5"
     force: bool = False
-    kind: str = ""
+    kind: str = ""  # empty for a working file, which has no receipt and replaces whatever is there
+    threads: int = 1
     workspace: str | None = None  # a folder beside it for the temporary files
     last_check: Callable[[], None] | None = None  # may still refuse, once all is written
+    inputs: str = ""  # these two go into its receipt
+    versions: str = ""
+    same_inputs_only: bool = False  # whether it may replace only a result of its own `inputs`
+    # For an update in place: given the new file's path, it refuses if that lacks some of the old one.
+    require_superset: Callable[[str], None] | None = None
     # The temporary files that have names. Copies of an Output share the set.
     _unfinished: set[str] = field(default_factory=set, compare=False, repr=False)
 
@@ -37,6 +60,21 @@ class Output:
         if self.target in ("-", "/dev/stdout", "/dev/stderr") or self.target.startswith("/dev/fd/"):
             return True
         return os.path.exists(self.target) and not os.path.isfile(self.target)
+
+    @property
+    def place(self) -> str:
+        """The same for any two names of one file."""
+        return os.path.realpath("/dev/stdout" if self.target == "-" else self.target)
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether a file has its name. An empty one, as mktemp leaves, does not count."""
+        return not self.is_stream and os.path.exists(self.target) and os.path.getsize(self.target) > 0
+
+    @property
+    def is_taken_by_other_inputs(self) -> bool:
+        receipt = Receipt.of(self.target)
+        return bool(receipt and receipt.inputs != self.inputs)
 
     @property
     def folder(self) -> str:
@@ -62,25 +100,20 @@ class Output:
         if os.path.exists(self.target) and is_input(self.target):
             raise FvError(f"{self.target}: the output is one of the inputs", "Choose another name with -o.")
 
-    def check_replaceable(
-        self, is_earlier: Callable[[Existing], bool] | None = None, shape: Shape | None = None
-    ) -> None:
-        """An output replaces only what could be an earlier output of the same kind.
+    def check_replaceable(self) -> None:
+        """Refuse a name that is taken by a file which cannot be an earlier version of this result."""
+        if self.force or not self.kind or not self.is_taken:
+            return
+        with self.writing():
+            receipt = Receipt.of(self.target)
+            kind = recorded_kind(self.target) or (receipt and receipt.kind)
+        if kind != self.kind and (kind or self.format in MARKED_FORMATS):
+            what = f"it is a {kind} file" if kind else "this file exists"
+            raise FvError(f"{self.target}: {what}, and is not an earlier {self.kind} output", FORCE)
+        if self.same_inputs_only and self.is_taken_by_other_inputs:
+            raise FvError(f"{self.target}: it holds the result of other inputs", FORCE)
 
-        Most files record their kind. For those that do not, `is_earlier` judges by what they hold.
-        """
-        if self.force or self.is_stream or not os.path.exists(self.target):
-            return
-        if not os.path.getsize(self.target):  # as mktemp leaves it
-            return
-        found = Existing(self.target, shape)
-        if found.kind == self.kind or (not found.kind and is_earlier and is_earlier(found)):
-            return
-        what = f"it is a {found.kind} file" if found.kind else "this file exists"
-        cause = f"{self.target}: {what}, and is not an earlier {self.kind} output"
-        raise FvError(cause, "Choose another name with -o, or replace it with --force.")
-
-    @contextlib.contextmanager
+    @contextmanager
     def writing(self) -> Iterator[None]:
         """Explain a failure of the disk inside."""
         try:
@@ -92,60 +125,108 @@ class Output:
             cause = f"{self.target}: cannot write it{spooled}: {error.strerror or error}"
             raise FvError(cause, "Nothing was replaced. Make room, or write elsewhere.") from error
 
-    @contextlib.contextmanager
-    def publish(self) -> Iterator[IO[bytes]]:
+    @contextmanager
+    def publish(self) -> Iterator[Draft]:
         """A seekable file that becomes the output if the block ends well."""
-        with self.writing(), self._to_stream() if self.is_stream else self._to_file() as file:
-            yield file
-            if self.last_check:
-                self.last_check()
+        with self.writing(), self._to_stream() if self.is_stream else self._to_file() as draft:
+            yield draft
 
-    @contextlib.contextmanager
+    @contextmanager
     def temporary(self) -> Iterator[IO[bytes]]:
         """A hidden file in its folder, which goes when the block ends."""
-        stem = os.path.basename(os.path.realpath(self.target))[:50]
-        path = os.path.join(self.folder, f".{stem}.{os.urandom(4).hex()}.part")
-        self._unfinished.add(path)
-        try:
-            with open(path, "x+b") as file:
-                yield file
-        finally:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-            self._unfinished.discard(path)
+        with self._temporary_path() as path, open(path, "x+b") as file:
+            yield file
 
     def abandon(self) -> None:
         """Remove its temporary files at once: a signal is ending the process."""
         for path in list(self._unfinished):
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 os.unlink(path)
 
-    @contextlib.contextmanager
-    def _to_stream(self) -> Iterator[IO[bytes]]:
+    @contextmanager
+    def _temporary_path(self) -> Iterator[str]:
+        path = self._hidden(self.folder, f"{os.urandom(4).hex()}.part")
+        self._unfinished.add(path)
+        try:
+            yield path
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            self._unfinished.discard(path)
+
+    def _hidden(self, folder: str, ending: str) -> str:
+        stem = os.path.basename(os.path.realpath(self.target))[:50]  # a name has a greatest length
+        return os.path.join(folder, f".{stem}.{ending}")
+
+    @contextmanager
+    def _to_stream(self) -> Iterator[Draft]:
         with tempfile.TemporaryFile() as spool:
-            yield spool
+            with Draft(spool.fileno(), self.threads) as draft:
+                yield draft
+                self._finish(draft)
+            if self.last_check:
+                self.last_check()
             spool.seek(0)
             with open(1 if self.target == "-" else self.target, "ab", closefd=self.target != "-") as stream:
                 shutil.copyfileobj(spool, stream, COPY_BYTES)
 
-    @contextlib.contextmanager
-    def _to_file(self) -> Iterator[IO[bytes]]:
+    @contextmanager
+    def _to_file(self) -> Iterator[Draft]:
         target = os.path.realpath(self.target)  # through a link, not over it
-        with self.temporary() as file:
-            with contextlib.suppress(OSError):  # there may be no earlier file, or no modes here
-                os.fchmod(file.fileno(), stat.S_IMODE(os.stat(target).st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-            file.close()
-            os.replace(file.name, target)
+        with self._temporary_path() as path:
+            with Draft(path, self.threads) as draft:
+                with suppress(OSError):  # there may be no earlier file, or no modes here
+                    os.fchmod(draft.fileno(), stat.S_IMODE(os.stat(target).st_mode))
+                yield draft
+                checksum = self._finish(draft)
+                os.fsync(draft.fileno())
+            if self.kind:
+                self._replace(target, path, checksum)
+                return
+            if self.last_check:
+                self.last_check()
+            os.replace(path, target)
 
+    def _finish(self, draft: Draft) -> str:
+        checksum = draft.finish()
+        if self.format in HDF5_FORMATS:
+            draft.write(seal(checksum))
+            draft.flush()
+        return checksum
 
-def append(file: IO[bytes], data: memoryview) -> None:
-    """Write, and start the bytes on their way to the disk, so that the final sync has little to wait for."""
-    start = file.tell() // COPY_BYTES * COPY_BYTES
-    file.write(data)
-    stop = file.tell() // COPY_BYTES * COPY_BYTES
-    # Only whole megabytes: a page that is sent before it is full would be written twice.
-    if hasattr(os, "posix_fadvise") and stop > start:
-        os.posix_fadvise(file.fileno(), start, stop - start, os.POSIX_FADV_DONTNEED)
+    def _replace(self, target: str, new: str, checksum: str) -> None:
+        status = os.stat(new)
+        receipt = Receipt(self.kind, checksum, status.st_size, status.st_mtime_ns, self.inputs, self.versions)
+        # Without the lock, two jobs could both find the old file in place, and one's result would be lost.
+        with locked(self._hidden(os.path.dirname(target), "lock")):
+            keep = self.is_taken and self._must_keep(new)
+            # These come after that, which may read a long file.
+            if self.last_check:
+                self.last_check()
+            self.check_replaceable()
+            if keep:
+                self._set_aside(target)
+            os.replace(new, target)
+            receipt.attach(target)
+
+    def _must_keep(self, new: str) -> bool:
+        """Whether the file that has the name may hold something that would be lost."""
+        if self.require_superset:
+            if has_writer(self.target):
+                raise FvError(f"{self.target}: another program has it open for writing", "Close it there.")
+            if not is_untouched(self.target, self.threads):
+                self.require_superset(new)
+            return False
+        if self.force:
+            return False
+        of_unknown_inputs = self.same_inputs_only and not Receipt.of(self.target)
+        if not of_unknown_inputs and not has_writer(self.target) and is_untouched(self.target, self.threads):
+            return False
+        return has_writer(self.target) or not filecmp.cmp(self.target, new, shallow=False)
+
+    def _set_aside(self, target: str) -> None:
+        """Under the name that `cp --backup` would give it, which no pattern such as *.h5 matches."""
+        kept = next(path for number in count(1) if not os.path.lexists(path := f"{target}.~{number}~"))
+        os.rename(target, kept)
+        remark = "%s: nothing proves that the file of this name was an unchanged output, so it is kept as %s"
+        log.warning(remark, self.target, os.path.relpath(kept))

@@ -80,20 +80,6 @@ def _add_dataset(hdf5: h5py.File, name: str, values: Any) -> None:
         dataset[rows] = read(values, (rows, *values.whole[1:]))
 
 
-def reserve(hdf5: h5py.File, key: str, shape: tuple[int, ...], dtype: np.dtype) -> int:
-    """Make room for a dataset as one run of bytes, and return its offset in the file.
-
-    The caller fills it once HDF5 has closed the file, which keeps HDF5's one lock free for the readers.
-    """
-    settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-    settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-    settings.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-    settings.set_obj_track_times(False)
-    space = h5py.h5s.create_simple(shape)
-    dataset = h5py.h5d.create(hdf5.id, key.encode(), h5py.h5t.py_create(dtype), space, settings)
-    return dataset.get_offset() or 0  # an empty one has no offset
-
-
 def write_record(output: Output, attrs: dict[str, Any], datasets: Datasets) -> None:
     with output.publish() as file, hdf5_writer(file, attrs, datasets):
         pass

@@ -12,6 +12,7 @@ from typing import IO
 import numpy as np
 
 from fvcli.errors import FvError
+from fvcli.io.write.draft import write_all
 from fvcli.io.write.publish import Output
 from fvcli.progress import progress
 
@@ -32,7 +33,8 @@ class Scratch:
         # A tile of whole rows lies in one run of the file.
         runs = [tile.ravel()] if tile.shape[1] == self.width else tile
         for i, run in enumerate(runs):
-            self._write_at(((row + i) * self.width + column) * self.dtype.itemsize, run.view(np.uint8))
+            position = ((row + i) * self.width + column) * self.dtype.itemsize
+            write_all(self.file.fileno(), position, run.view(np.uint8).data)
 
     def pieces(self, rows: int) -> Iterator[np.ndarray]:
         """The first `rows` rows, a piece at a time."""
@@ -41,12 +43,6 @@ class Scratch:
                 piece = np.frombuffer(data, self.dtype).reshape(-1, self.width)
                 yield piece
                 advance(len(piece))
-
-    def _write_at(self, offset: int, data: np.ndarray) -> None:
-        while len(data):
-            written = os.pwrite(self.file.fileno(), data.data, offset)
-            data = data[written:]
-            offset += written
 
     def _read(self, rows: int) -> Iterator[bytes]:
         row_bytes = self.width * self.dtype.itemsize

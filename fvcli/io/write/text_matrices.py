@@ -4,38 +4,47 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from itertools import chain
-from typing import IO
+from functools import lru_cache
+from itertools import chain, islice
 
 import numpy as np
 
 from fvcli.digest import digest
 from fvcli.errors import FvError, listing
+from fvcli.io.item_table import COLUMNS
+from fvcli.io.write.draft import Draft
 from fvcli.io.write.sheet import Pieces, Sheet
-from fvcli.io.write.spreadsheet import SEPARATORS, as_text, is_number, joined
+from fvcli.io.write.spreadsheet import SEPARATORS, is_number
+from fvcli.io.write.tables import VALUES_AT_ONCE, number_cells, table_lines, text_cells
 
 log = logging.getLogger("fvcli")
-AT_ONCE = 1 << 16  # values: as Python strings they take 20 times their size, and a row may have millions
-MOST_CLASS_NUMBER = 2**31 - 1
+MAX_CLASS_NUMBER = 2**31 - 1
 
 
-def write_table(format: str, file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
-    """A header, and then each item's name, its label and group if known, and its values."""
-    separator = SEPARATORS[format]
-    known = {"name": sheet.names, "label": sheet.labels, "group": sheet.groups}
-    texts = {title: column for title, column in known.items() if column}
-    columns = sheet.datasets.get("column_names")
-    file.write(joined(format, texts).encode())
-    for start in range(0, sheet.width, AT_ONCE):
-        places = range(start, min(start + AT_ONCE, sheet.width))
-        titles = [as_text(columns[i]) if columns else f"v{i}" for i in places]
-        file.write((separator + joined(format, titles)).encode())
-    file.write(b"\n")
-    for i, row in enumerate(chain.from_iterable(pieces)):
-        file.write(joined(format, [as_text(column[i]) for column in texts.values()]).encode())
-        for _, numbers in _as_numbers(row):
-            file.write((separator + separator.join(numbers)).encode())
-        file.write(b"\n")
+def write_csv(format: str, draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
+    """A header, and then each item's name, its label and other texts if known, and its values."""
+    separator = SEPARATORS[format].encode()
+    known = {COLUMNS[key].singular: cells for key, cells in sheet.table.columns.items() if not COLUMNS[key].dtype}
+    titles = iter(sheet.datasets.get("column_names") or map("v{}".format, range(sheet.width)))
+    stream = draft.stream()
+    stream.append(separator.join(text_cells(format, known)))
+    while few := list(islice(titles, VALUES_AT_ONCE)):
+        stream.append(separator + separator.join(text_cells(format, few)))
+    stream.append(b"\n")
+    texts = [text_cells(format, cells) for cells in known.values()]
+    start = 0
+    for piece in pieces:
+        own = [cells[start : start + len(piece)] for cells in texts]
+        start += len(piece)
+        if sheet.width <= VALUES_AT_ONCE:
+            for text in table_lines(separator, [*own, piece]):
+                stream.append(text)
+            continue
+        for *cells, row in zip(*own, piece, strict=True):  # a row may have millions of values
+            stream.append(separator.join(cells))
+            for run in _runs(row):
+                stream.append(separator + number_cells(run[None], separator)[0])
+            stream.append(b"\n")
 
 
 def class_numbers(labels: list[str]) -> dict[str, str]:
@@ -58,32 +67,33 @@ def class_numbers(labels: list[str]) -> dict[str, str]:
     return numbers
 
 
-def write_libsvm(file: IO[bytes], sheet: Sheet, pieces: Pieces) -> None:
-    labels = sheet.labels or ["0"] * len(sheet.names)
+def write_libsvm(draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
+    labels = sheet.table.labels or ["0"] * len(sheet.names)
     classes = class_numbers(labels)
     if any(label != number for label, number in classes.items()):
         log.warning(
             "LIBSVM labels: %s", ", ".join(f"{label} = {number}" for label, number in classes.items())
         )
+    stream = draft.stream()
     for serial, (label, row) in enumerate(zip(labels, chain.from_iterable(pieces), strict=True), 1):
-        file.write(classes[label].encode())
-        if sheet.kind == "kernel":
-            file.write(f" 0:{serial}".encode())
+        stream.append(classes[label].encode() + (b" 0:%d" % serial if sheet.kind == "kernel" else b""))
+        if row.dtype == np.float64:  # LIBSVM rejects subnormal numbers
+            row = np.where(np.abs(row) < np.finfo(np.float64).tiny, 0, row)
         # A precomputed kernel's values are found by position, so zeros are written too.
-        for start, numbers in _as_numbers(row):
-            file.write("".join(f" {i}:{number}" for i, number in enumerate(numbers, start + 1)).encode())
-        file.write(b"\n")
+        for number, run in enumerate(_runs(row)):
+            stream.append(_indexed(number * VALUES_AT_ONCE + 1, len(run)) % tuple(number_cells(run, b" ")))
+        stream.append(b"\n")
+
+
+@lru_cache(maxsize=16)
+def _indexed(first: int, count: int) -> bytes:
+    """A template for that many values."""
+    return b"".join(b" %d:%%b" % index for index in range(first, first + count))
 
 
 def _survives_cast(label: str) -> bool:
-    return is_number(label) and float(label).is_integer() and abs(float(label)) <= MOST_CLASS_NUMBER
+    return is_number(label) and float(label).is_integer() and abs(float(label)) <= MAX_CLASS_NUMBER
 
 
-def _as_numbers(row: np.ndarray) -> Iterator[tuple[int, Iterator[str]]]:
-    """Runs of the row, each with its start, as text that reads back to the same values."""
-    digits = "{!r}" if row.dtype == np.float64 else "{:.9g}"
-    for start in range(0, len(row), AT_ONCE):
-        values = row[start : start + AT_ONCE]
-        if row.dtype == np.float64:  # LIBSVM rejects subnormal numbers
-            values = np.where(np.abs(values) < np.finfo(np.float64).tiny, 0, values)
-        yield start, map(digits.format, values.tolist())
+def _runs(row: np.ndarray) -> Iterator[np.ndarray]:
+    return (row[start : start + VALUES_AT_ONCE] for start in range(0, len(row), VALUES_AT_ONCE))
