@@ -71,7 +71,9 @@ def _merge_whole(job: Job, sources: list[Source], labelling: LabelOptions) -> No
     sheet = collection_sheet(parts, labelling)
     # A collection may grow in place: the result is written beside it, and takes its name once it is whole.
     output = job.start(may_replace_input=True)
-    output = losing_nothing(output, sheet.names, is_input=output.is_taken and job.files.includes(output.target))
+    output = losing_nothing(
+        output, sheet.names, is_input=output.is_taken and job.files.includes(output.target)
+    )
     _export(output, sheet, collection_pieces(parts), job.machine.admit)
     log.info("merged %d files into %d vectors", len(parts), len(sheet.names))
 

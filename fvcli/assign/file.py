@@ -144,7 +144,9 @@ def read_contents(container: Container) -> Contents:
         item_columns=[name for name in ITEM_COLUMNS if container.array(name)],
     )
     items = len(contents.counts)
-    fits = all(column(container, name).shape == shape for name, (shape, _) in contents.result.streamed.items())
+    fits = all(
+        column(container, name).shape == shape for name, (shape, _) in contents.result.streamed.items()
+    )
     frames_fit = not frames or frames.shape == (items, 2, 2)
     if not (fits and frames_fit) or len(contents.names) != items or min(contents.counts, default=0) < 0:
         raise FvError("its datasets do not fit its `offsets`", DAMAGED)

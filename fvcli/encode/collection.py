@@ -88,7 +88,9 @@ def losing_nothing(output: Output, names: list[str], is_input: bool = False) -> 
     lost = [repr(name) for name in held.names if name not in kept]
     # Where some items have left the inputs, the same merge may run again without them.
     if lost and (len(lost) == len(held.names) or output.is_taken_by_other_inputs):
-        cause = f"{output.target}: it holds {len(lost)} vectors that the result would lack: {listing(lost, 3)}"
+        cause = (
+            f"{output.target}: it holds {len(lost)} vectors that the result would lack: {listing(lost, 3)}"
+        )
         raise FvError(cause, "To add to it, merge it with whole files. To replace it, add --force.")
     return replace(output, same_inputs_only=bool(lost))
 
@@ -103,7 +105,9 @@ def require_no_sibling(output: Output, vectors: Vectors) -> None:
     alike = _form(held) == _form(vectors)
     receipt = Receipt.of(output.target)
     if alike and (receipt.inputs != output.inputs if receipt else held.names != vectors.names):
-        raise FvError(f"{output.target}: it holds vectors like those of {vectors.file}, not their codes", FORCE)
+        raise FvError(
+            f"{output.target}: it holds vectors like those of {vectors.file}, not their codes", FORCE
+        )
 
 
 def _form(vectors: Vectors) -> tuple[object, ...]:
@@ -130,7 +134,10 @@ def _require_same_layout(output: Output, held: Vectors) -> None:
 
 def _require_superset(old: str, new: str) -> None:
     """For a file that grows in place, and to which someone may have added."""
-    may_go = {*SKIPPED, *(name for key, column in COLUMNS.items() if column.dtype for name in (key, column.singular))}
+    may_go = {
+        *SKIPPED,
+        *(name for key, column in COLUMNS.items() if column.dtype for name in (key, column.singular)),
+    }
     lost = [entry for entry in _inventory(old) - _inventory(new) if entry[-1] not in may_go]
     if lost:
         shown = listing(sorted(" of ".join(reversed(entry)) for entry in lost))

@@ -97,7 +97,9 @@ def complete_set(sources: list[Source]) -> list[Source]:
         if what == INPUTS and mark.source.modified <= example.source.modified:
             stale.append(mark)
         elif what:
-            problems.append(f"{name} is a foreign shard {number}: it has another {what} than {example.source.name}")
+            problems.append(
+                f"{name} is a foreign shard {number}: it has another {what} than {example.source.name}"
+            )
         elif number in found:
             problems.append(f"shard {number} is repeated: {found[number].name} and {name}")
         else:

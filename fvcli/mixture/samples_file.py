@@ -71,12 +71,16 @@ def _write_hdf5(output: Output, samples: Samples, layout: Layout, pieces: Iterab
     labels = np.array([label.encode() for label in samples.labels or ()])  # one length for all
     if samples.labels:
         streamed["labels"] = Layout((samples.rows,), h5py.string_dtype(length=labels.itemsize))
-    result = Result(attributes("samples", samples.model, samples.options), {"columns": samples.columns}, streamed)
+    result = Result(
+        attributes("samples", samples.model, samples.options), {"columns": samples.columns}, streamed
+    )
     write_result(
         output,
         result,
         (
-            {"descriptors": values, "labels": labels[components]} if samples.labels else {"descriptors": values}
+            {"descriptors": values, "labels": labels[components]}
+            if samples.labels
+            else {"descriptors": values}
             for values, components in pieces
         ),
     )

@@ -32,7 +32,9 @@ def write_hloc(draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
     paths = list(map(_path, sheet.names))
     notes = [_Note("index", np.arange(len(paths)))]  # HDF5 keeps its groups in the order of their names
     for key, values in sheet.table.without("names").columns.items():
-        notes.append(_Note(COLUMNS[key].singular, np.array(values, COLUMNS[key].dtype or h5py.string_dtype())))
+        notes.append(
+            _Note(COLUMNS[key].singular, np.array(values, COLUMNS[key].dtype or h5py.string_dtype()))
+        )
 
     linking = h5p.create(h5p.LINK_CREATE)
     linking.set_char_encoding(h5t.CSET_UTF8)
@@ -60,7 +62,9 @@ def write_hloc(draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
                 item = h5g.open(root, path.encode())
             else:
                 item = h5g.create(root, path.encode(), linking, undated_group)
-            h5d.create(item, HLOC_DATASET.encode(), value_type, space, undated).write(space, space, row, value_type)
+            h5d.create(item, HLOC_DATASET.encode(), value_type, space, undated).write(
+                space, space, row, value_type
+            )
             for note in notes:
                 note.write(item, i)
 

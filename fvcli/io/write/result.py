@@ -61,7 +61,9 @@ def write_hdf5(draft: Draft, result: Result, pieces: Iterable[Piece]) -> None:
             streams[key].append(np.asarray(values, result.streamed[key].dtype))
     for key, layout in result.streamed.items():
         # Rows that never came would read as zeros.
-        assert streams[key].position - starts[key] == layout.nbytes, f"`{key}` is not the size that was declared"
+        assert streams[key].position - starts[key] == layout.nbytes, (
+            f"`{key}` is not the size that was declared"
+        )
 
 
 def _reserve(hdf5: h5py.File, key: str, layout: Layout) -> int:

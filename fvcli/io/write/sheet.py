@@ -37,7 +37,9 @@ class Sheet:
 
     @property
     def result(self) -> Result:
-        return Result(self.attributes, self.datasets, {self.kind: Layout(self.shape, self.dtype)}, self.stages)
+        return Result(
+            self.attributes, self.datasets, {self.kind: Layout(self.shape, self.dtype)}, self.stages
+        )
 
     @property
     def kind(self) -> str:
@@ -51,7 +53,9 @@ class Sheet:
     def table(self) -> ItemTable:
         """Of its rows. Where the columns are items too, the datasets say which side they describe."""
         prefix = "row_" if "row_names" in self.datasets else ""
-        return ItemTable({key: self.datasets[prefix + key] for key in COLUMNS if prefix + key in self.datasets})
+        return ItemTable(
+            {key: self.datasets[prefix + key] for key in COLUMNS if prefix + key in self.datasets}
+        )
 
     @property
     def names(self) -> list[str]:

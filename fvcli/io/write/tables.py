@@ -25,7 +25,9 @@ def write_table(output: Output, header: Sequence[str], pieces: Iterable[Sequence
         stream = draft.stream()
         stream.append(separator.join(text_cells(format, header)) + b"\n")
         for columns in pieces:
-            arrays = [cells if isinstance(cells, np.ndarray) else text_cells(format, cells) for cells in columns]
+            arrays = [
+                cells if isinstance(cells, np.ndarray) else text_cells(format, cells) for cells in columns
+            ]
             for text in table_lines(separator, arrays):
                 stream.append(text)
 

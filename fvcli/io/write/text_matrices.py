@@ -24,7 +24,9 @@ MAX_CLASS_NUMBER = 2**31 - 1
 def write_csv(format: str, draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
     """A header, and then each item's name, its label and other texts if known, and its values."""
     separator = SEPARATORS[format].encode()
-    known = {COLUMNS[key].singular: cells for key, cells in sheet.table.columns.items() if not COLUMNS[key].dtype}
+    known = {
+        COLUMNS[key].singular: cells for key, cells in sheet.table.columns.items() if not COLUMNS[key].dtype
+    }
     titles = iter(sheet.datasets.get("column_names") or map("v{}".format, range(sheet.width)))
     stream = draft.stream()
     stream.append(separator.join(text_cells(format, known)))
