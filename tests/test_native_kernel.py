@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from fvcli.backends.layout import DenseLayout, SparseLayout, layout_for
-from fvcli.backends.scorer import Improvement, Piece
+from fvcli.backends.scorer import FusedOptions, ScoreBatch
 from fvcli.batch import Rows
 from fvcli.mixture.gaussian import Diagonal
 
@@ -38,7 +38,7 @@ def scorer_by(method, mixture, temperature=1.0):
 
 
 def score_of(scorer, values):
-    return scorer.scores(Piece.of([Rows(values)])).values[0]
+    return scorer.scores(ScoreBatch.of([Rows(values)])).values[0]
 
 
 @METHODS
@@ -55,7 +55,7 @@ def test_any_shape_and_type(seed, method):
         values = mixture.means[random.integers(components, size=count)] + random.normal(0, 10, (count, dims))
         spans.append(Rows(values.clip(0, 255).astype(dtype), random.random(count) if seed % 3 == 0 else None))
     scorer = scorer_by(method, mixture, temperature)
-    for rows, score in zip(spans, scorer.scores(Piece.of(spans)).values, strict=True):
+    for rows, score in zip(spans, scorer.scores(ScoreBatch.of(spans)).values, strict=True):
         expected = mixture.score(mixture.moments(rows, temperature))
         assert_allclose(score, expected, atol=2e-4 * np.abs(expected).max())
 
@@ -90,8 +90,8 @@ def test_the_fused_finish(method, parts, mean_share):
     expected = np.concatenate([part.ravel() for part, wanted in zip(roots, parts, strict=True) if wanted])
 
     found = np.full((1, len(expected)), np.nan, "f4")
-    improvement = Improvement(varying, *parts, mean_share, centre, scales)
-    assert 0 < scorer.improved(Piece.of([Rows(values)]), improvement, found)[0] < 1e-3
+    improvement = FusedOptions(varying, *parts, mean_share, centre, scales)
+    assert 0 < scorer.improved(ScoreBatch.of([Rows(values)]), improvement, found)[0] < 1e-3
     assert_allclose(found[0], expected / np.linalg.norm(expected), atol=2e-6)
 
 
@@ -131,7 +131,7 @@ def test_every_half_converts_exactly(dims):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     values = halves[np.isfinite(halves)].reshape(-1, dims)
     scorer = NativeScorer(Diagonal(np.ones(1), np.zeros((1, dims)), np.ones((1, dims))))
-    scores = scorer.scores(Piece(Rows(values), np.arange(len(values) + 1)))
+    scores = scorer.scores(ScoreBatch(Rows(values), np.arange(len(values) + 1)))
     assert (scores.values[:, 1 : 1 + dims] == values).all()
 
 
@@ -142,25 +142,25 @@ def test_a_row_that_is_not_finite_spoils_its_own_span_alone(method, value, weigh
     values = np.full((900, 5), 100, np.float32)
     values[570, 4] = value
     weights = np.where(np.arange(900) == 570, weight, 1.0)
-    piece = Piece(Rows(values, weights), np.array([0, 300, 600, 900]))
+    piece = ScoreBatch(Rows(values, weights), np.array([0, 300, 600, 900]))
     scorer = scorer_by(method, random_mixture(np.random.default_rng(0), 5, 5))
-    errors = scorer.improved(piece, Improvement(np.ones(5, "f4")), np.empty((3, 55), "f4"))
+    errors = scorer.improved(piece, FusedOptions(np.ones(5, "f4")), np.empty((3, 55), "f4"))
     assert np.isfinite(errors).tolist() == [True, False, True]
     assert np.isfinite(scorer.scores(piece).errors).all(axis=1).tolist() == [True, False, True]
 
 
 def test_a_score_that_overflows_shows_in_the_error():
     scorer = NativeScorer(Diagonal(np.array([1e-60, 1]), np.zeros((2, 1)), np.array([[4.0], [1.0]])))
-    piece = Piece.of([Rows(np.full((1, 1), 1e6, np.float32))])
-    assert np.isnan(scorer.improved(piece, Improvement(np.ones(1, "f4")), np.empty((1, 6), "f4"))).all()
+    piece = ScoreBatch.of([Rows(np.full((1, 1), 1e6, np.float32))])
+    assert np.isnan(scorer.improved(piece, FusedOptions(np.ones(1, "f4")), np.empty((1, 6), "f4"))).all()
 
 
 def test_arrays_of_the_wrong_size_are_refused():
     scorer = NativeScorer(random_mixture(np.random.default_rng(0), 5, 5))
     rows = Rows(np.ones((3, 5), np.float32))
     with pytest.raises(ValueError, match="shape of the rows"):
-        scorer.scores(Piece.of([Rows(np.ones((3, 4), np.float32))]))
+        scorer.scores(ScoreBatch.of([Rows(np.ones((3, 4), np.float32))]))
     with pytest.raises(ValueError, match="edges"):
-        scorer.scores(Piece(rows, np.array([0, 4])))
+        scorer.scores(ScoreBatch(rows, np.array([0, 4])))
     with pytest.raises(ValueError, match="vectors"):
-        scorer.improved(Piece.of([rows]), Improvement(np.ones(5, "f4")), np.empty((1, 54), "f4"))
+        scorer.improved(ScoreBatch.of([rows]), FusedOptions(np.ones(5, "f4")), np.empty((1, 54), "f4"))

@@ -7,7 +7,7 @@ Weights count relative to their mean, within each span. Likelihoods are base-2 l
 import numpy as np
 
 from fvcli.backends.layout import Layout
-from fvcli.backends.scorer import Improvement
+from fvcli.backends.scorer import FusedOptions
 
 def instruction_sets() -> list[str]:
     """Those that this processor runs, fastest first."""
@@ -28,7 +28,7 @@ def encode(
     values: np.ndarray,
     weights: np.ndarray | None,
     edges: np.ndarray,
-    improvement: Improvement,
+    improvement: FusedOptions,
     *,
     tolerance: float,
     rounded: bool,

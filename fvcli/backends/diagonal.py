@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from fvcli.backends.scorer import Piece
+from fvcli.backends.scorer import ScoreBatch
 from fvcli.batch import Rows
 from fvcli.mixture.gaussian import Diagonal
 from fvcli.mixture.moments import Moments
@@ -73,7 +73,7 @@ def has_variance_by_column(mixture: Diagonal) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the caller judges what is not finite
-def own_entries(mixture: Diagonal, piece: Piece, entries: np.ndarray) -> np.ndarray:
+def own_entries(mixture: Diagonal, piece: ScoreBatch, entries: np.ndarray) -> np.ndarray:
     """The mixture's scores or errors (S, F), from a diagonal mixture's under weights with a mean of 1."""
     if not has_variance_by_column(mixture):
         shared, variances = np.split(entries, [mixture.components * (1 + mixture.dims)], axis=1)

@@ -67,7 +67,7 @@ typedef struct {
     double *posteriors, *likelihoods;
 } Assignment;
 
-/* What the caller wants of a vector. All but the first two are the `Improvement` of scorer.py. */
+/* What the caller wants of a vector. All but the first two are the `FusedOptions` of scorer.py. */
 typedef struct {
     bool rounded;  /* whether the rows were rounded on their way to float32 */
     bool improved; /* the signed square root at unit length, in place of the score itself */

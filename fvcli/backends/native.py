@@ -19,7 +19,7 @@ from fvcli.backends.diagonal import (
 )
 from fvcli.backends.layout import PANEL, SPARSE_FAR, layout_for
 from fvcli.backends.products import ProductScorer
-from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
+from fvcli.backends.scorer import Assignment, FusedOptions, ScoreBatch, Scorer, Scores
 from fvcli.batch import Rows
 from fvcli.errors import UsageError
 from fvcli.mixture.gaussian import Diagonal
@@ -103,23 +103,23 @@ class NativeScorer(Scorer):
                 return self.in_float64.piece_moments(rows)
         return moments if rows.weights is None else moments.scaled(rows.total / count)
 
-    def scores(self, piece: Piece) -> Scores:
+    def scores(self, piece: ScoreBatch) -> Scores:
         components, dims = self.mixture.means.shape
         values = np.empty((piece.span_count, components * (1 + 2 * dims)), np.float32)
         errors = np.empty_like(values)
-        every_entry = Improvement(varying=np.ones(dims, np.float32))
+        every_entry = FusedOptions(varying=np.ones(dims, np.float32))
         self._encode(piece, every_entry, values, errors, improved=False)
         return Scores(own_entries(self.mixture, piece, values), own_entries(self.mixture, piece, errors))
 
-    def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
+    def improved(self, piece: ScoreBatch, improvement: FusedOptions, out: np.ndarray) -> np.ndarray:
         errors = np.empty(piece.span_count, np.float32)
         self._encode(piece, improvement, out, errors, improved=True)
         return errors
 
     def _encode(
         self,
-        piece: Piece,
-        improvement: Improvement,
+        piece: ScoreBatch,
+        improvement: FusedOptions,
         vectors: np.ndarray,
         errors: np.ndarray,
         *,
@@ -130,7 +130,7 @@ class NativeScorer(Scorer):
             self.layout,
             values,
             _weights(piece.rows),
-            piece.edges,
+            piece.offsets,
             improvement,
             # What the cuts drop from each piece adds up, while the score may grow only as the root.
             tolerance=VECTOR_TOLERANCE * math.sqrt(piece.share),

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from typing import Protocol, TypeVar, cast
+from functools import lru_cache, partial
+from typing import Any, Protocol, TypeVar, cast
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fvcli.backends import Backend, choose_backend
 from fvcli.engine import limits
-from fvcli.engine.memory import Budget
+from fvcli.engine.memory import Budget, BudgetShare, NoRoom
 from fvcli.engine.plan import Block
 from fvcli.errors import UsageError
 from fvcli.io.source import Source
@@ -34,24 +37,70 @@ class Executor(Protocol):
         """Run `action` once in each process that does tasks."""
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """BLAS's own threads would split sums differently on each machine."""
+    return _thread_pools(len(sys.modules)).limit(limits=1)
+
+
+@lru_cache(1)
+def _thread_pools(module_count: int) -> ThreadpoolController:
+    """Finding the libraries takes 10 ms, so it is done again only after an import, which may add one."""
+    return ThreadpoolController()
+
+
+class Turns:
+    """Keeps jobs that run side by side to one count of threads: only a thread that holds a turn computes."""
+
+    def __init__(self, threads: int) -> None:
+        self.stopped = False
+        self._free = threading.Semaphore(threads)
+
+    def run(self, task: Callable[..., Result], *arguments: object) -> Result:
+        with self._free:
+            if self.stopped:
+                raise CancelledError
+            return task(*arguments)
+
+    @contextmanager
+    def lent(self) -> Iterator[None]:
+        """Let another thread have this one's turn while it waits."""
+        self._free.release()
+        try:
+            yield
+        finally:
+            self._free.acquire()
+
+
 class Threads:
-    def __init__(self, pool: ThreadPoolExecutor, tasks: int, spare_memory: int) -> None:
+    def __init__(self, tasks: int, spare_memory: int, turns: Turns | None = None) -> None:
         self.tasks = tasks  # that run at once
         self.spare_memory = spare_memory
-        self._pool = pool
-        self._ahead = 2 * tasks  # each thread has its next task waiting
+        self._pool = ThreadPoolExecutor(tasks)
+        self._submit: Callable[..., Future[Any]] = self._pool.submit
+        self._waiting: Callable[[], AbstractContextManager[None]] = nullcontext
+        if turns:
+            self._submit = partial(self._pool.submit, turns.run)
+            self._waiting = turns.lent
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
         running: deque[Future[Result]] = deque()
         for work in works:
-            running.append(self._pool.submit(task, work))
-            if len(running) > self._ahead:
-                yield running.popleft().result()
+            running.append(self._submit(task, work))
+            if len(running) > 2 * self.tasks:  # each thread has its next task waiting
+                yield self._result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield self._result(running.popleft())
 
     def everywhere(self, action: Callable[[], None]) -> None:
         action()
+
+    def close(self) -> None:
+        with self._waiting():
+            self._pool.shutdown(cancel_futures=True)
+
+    def _result(self, future: Future[Result]) -> Result:
+        with self._waiting():
+            return future.result()
 
 
 @dataclass(frozen=True)
@@ -64,6 +113,7 @@ class Machine:
     scheduler: str | None = None
     # Made from `memory`. The copies that `replace` makes share it.
     budget: Budget = field(default=cast(Budget, None), compare=False, repr=False)
+    turns: Turns | None = field(default=None, compare=False, repr=False)  # under `side_by_side`
 
     def __post_init__(self) -> None:
         if not self.budget or self.memory != self.budget.usual:
@@ -106,8 +156,8 @@ class Machine:
     def executor(self, task_bytes: int, sources: Sequence[Source] = (), held: int = 0) -> Iterator[Executor]:
         """For tasks that each need `task_bytes` and read `sources`. It admits them as `admit` does."""
         grant = self.budget.grant(held, task_bytes, self.threads)
-        # One BLAS thread for each task: its own threads would split sums differently on each machine.
-        with threadpool_limits(1):
+        # That setting is the whole process's, so `side_by_side` makes it once for all its jobs.
+        with nullcontext() if self.turns else one_blas_thread():
             if self.scheduler:
                 from fvcli.engine.cluster import connect
 
@@ -115,11 +165,39 @@ class Machine:
                     yield cluster
                 return
             self.budget.report_idle_threads(grant.tasks, self.threads, held + self.threads * task_bytes)
-            pool = ThreadPoolExecutor(grant.tasks)
+            with closing(Threads(grant.tasks, grant.spare, self.turns)) as threads:
+                yield threads
+
+    def side_by_side(self, job: Callable[[Machine, Work], Result], works: Sequence[Work]) -> list[Result]:
+        """Run several jobs at once within these threads and this memory, and return their results in order.
+
+        Each gets a Machine for its own passes, so one job's serial stretch is filled by the others' tasks.
+        A job that does not fit in its share of the memory is run again afterwards, alone.
+        """
+        at_once = min(len(works), self.threads)
+        results: dict[int, Result] = {}
+        with one_blas_thread():
+            if at_once > 1 and not (self.scheduler or self.turns) and self.backend.device == "cpu":
+                results = self._share(job, works, at_once)
+            return [results[i] if i in results else job(self, work) for i, work in enumerate(works)]
+
+    def _share(
+        self, job: Callable[[Machine, Work], Result], works: Sequence[Work], at_once: int
+    ) -> dict[int, Result]:
+        """The results of the jobs that fit, by their places."""
+        budget = BudgetShare(self.budget, at_once)
+        turns = Turns(self.threads)
+        machine = replace(self, memory=budget.usual, budget=budget, turns=turns)
+        results = {}
+        with ThreadPoolExecutor(at_once) as pool:
             try:
-                yield Threads(pool, grant.tasks, grant.spare)
+                places = {pool.submit(turns.run, job, machine, work): i for i, work in enumerate(works)}
+                for future in as_completed(places):
+                    with suppress(NoRoom):
+                        results[places[future]] = future.result()
             finally:
-                pool.shutdown(cancel_futures=True)
+                turns.stopped = True  # after an error or Ctrl-C, the others end at their next task
+        return results
 
 
 def over_blocks(

@@ -60,6 +60,10 @@ def as_size(count: int) -> str:
     return f"{math.ceil(count / 2**20)}M"
 
 
+class NoRoom(FvError):
+    """A job does not fit its budget."""
+
+
 class Grant(NamedTuple):
     tasks: int  # how many may run at once
     spare: int  # the bytes left for a cache
@@ -101,10 +105,34 @@ class Budget:
         enough = as_size(bytes_for_all)
         log.info("%s has room for %d of the %d threads; all would need %s", limit, tasks, threads, enough)
 
-    def _refusal(self, needed: int) -> FvError:
+    def _refusal(self, needed: int) -> NoRoom:
         size = as_size(needed)
         if self.given:
             cause = f"this job needs {size} of memory, and --memory is {as_size(self.most)}"
-            return FvError(cause, f"Give --memory {size}, or leave --memory out.")
+            return NoRoom(cause, f"Give --memory {size}, or leave --memory out.")
         cause = f"this job needs {size} of memory, and there is room for {as_size(self.most)} here"
-        return FvError(cause, "Run it with more memory, or make the model or the data smaller.")
+        return NoRoom(cause, "Run it with more memory, or make the model or the data smaller.")
+
+
+class BudgetShare(Budget):
+    """One of `sharers` equal parts of a budget, for jobs that run side by side."""
+
+    def __init__(self, whole: Budget, sharers: int) -> None:
+        self.given = whole.given
+        self.usual = whole.usual // sharers
+        self._whole = whole
+        self._sharers = sharers
+
+    @property
+    def most(self) -> int:
+        return self._whole.most // self._sharers
+
+    def grant(self, held: int, task_bytes: int, threads: int) -> Grant:
+        """It takes more than its part of the threads only where that needs no more than the usual memory."""
+        sharers = self._sharers
+        wanted = min(max(math.ceil(threads / sharers), (self.usual - held) // task_bytes), threads)
+        tasks, spare = self._whole.grant(sharers * held, sharers * task_bytes, wanted)
+        return Grant(tasks, spare // sharers)
+
+    def report_idle_threads(self, tasks: int, threads: int, bytes_for_all: int) -> None:
+        """The other jobs use them."""
