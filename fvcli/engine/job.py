@@ -57,6 +57,12 @@ class Job:
         self._sources += catalog.sources
         return catalog
 
+    @property
+    def scratch(self) -> Output:
+        """For temporary files, which lie beside the output. It is not for publishing."""
+        self._outputs[0].check(is_input=lambda path: False)
+        return self._outputs[0]
+
     def enter(self, context: AbstractContextManager[Entered]) -> Entered:
         """For something that lasts as long as the job, such as a temporary file."""
         return self._stack.enter_context(context)
