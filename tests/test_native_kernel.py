@@ -11,6 +11,7 @@ from fvcli.backends.layout import DenseLayout, SparseLayout, layout_for
 from fvcli.backends.scorer import FusedOptions, ScoreBatch
 from fvcli.batch import Rows
 from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.preprocess import Preprocess
 
 kernel = pytest.importorskip("fvcli.backends._kernel")
 from fvcli.backends.native import NativeScorer  # noqa: E402
@@ -95,6 +96,53 @@ def test_the_fused_finish(method, parts, mean_share):
     assert_allclose(found[0], expected / np.linalg.norm(expected), atol=2e-6)
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_preparing_in_the_kernel(seed):
+    """It gives NumPy's rows, with the same bytes alone, among neighbours, and tile by tile in a score."""
+    random = np.random.default_rng(seed)
+    input_dims = random.choice([1, 7, 16, 33, 128])
+    dims = random.integers(1, input_dims + 1) if seed % 4 else input_dims
+    preprocess = Preprocess(
+        root=seed % 2 == 0,
+        projection=random.normal(size=(input_dims, dims)).T if seed % 4 else None,
+        origin=random.normal(size=input_dims) * (seed % 3 == 0) if seed % 4 else None,
+        arcsinh=5.0 if seed % 5 == 0 else None,
+    )
+    dtype = random.choice(["f4", "f2", "u1", "i2"])
+    values = random.integers(0 if dtype == "u1" else -99, 200, (600, input_dims)).astype(dtype)
+    values[5] = 0
+    expected = preprocess.apply(Rows(values), double=True).values
+    spread = expected.var(axis=0) + 1e-3
+    scorer = NativeScorer(Diagonal(np.full(3, 1 / 3), expected[:3], np.tile(spread, (3, 1))))
+
+    found = scorer.prepare(preprocess, Rows(values)).values
+    assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
+    for rows in (slice(3, 4), slice(7, 42)):
+        assert (scorer.prepare(preprocess, Rows(values[rows])).values == found[rows]).all()
+    offsets = np.array([0, 1, 35, 600])
+    fused = scorer.scores(ScoreBatch(Rows(values), offsets, preprocess=preprocess))
+    assert (fused.values == scorer.scores(ScoreBatch(Rows(found), offsets)).values).all()
+
+
+@pytest.mark.parametrize("row", [np.float32([3e38, 1e38]), np.float32([3e-42, 1e-42]), [3e-60, 1e-60]])
+def test_the_root_of_a_row_beyond_float32_is_right_or_flagged(row):
+    rows = Rows(np.array([row]))
+    scorer = NativeScorer(Diagonal(np.ones(1), np.zeros((1, 2)), np.ones((1, 2))))
+    assert_allclose(scorer.prepare(Preprocess(root=True), rows).values ** 2, [[0.75, 0.25]], rtol=1e-3)
+    values, errors = scorer.scores(ScoreBatch(rows, np.array([0, 1]), preprocess=Preprocess(root=True)))
+    assert np.isnan(errors).all() or np.allclose(values[0, 1:3] ** 2, [0.75, 0.25])
+
+
+def test_the_moments_of_parts_add_up():
+    random = np.random.default_rng(0)
+    mixture = random_mixture(random, 6, 5)
+    parts = [Rows(random.normal(100, 10, (50, 5)), random.random(50) * scale) for scale in (1, 0, 30)]
+    found = NativeScorer(mixture).parallel_moments(parts, map)
+    expected = mixture.moments(Rows.join(parts))
+    assert_allclose(found.scatter, expected.scatter, rtol=1e-4)
+    assert (found.rows, found.log_likelihood) == (150, pytest.approx(expected.log_likelihood))
+
+
 @METHODS
 def test_moments_when_every_pair_matters(method):
     mixture = random_mixture(np.random.default_rng(0), 32, 16, spread=0)
@@ -160,7 +208,7 @@ def test_arrays_of_the_wrong_size_are_refused():
     rows = Rows(np.ones((3, 5), np.float32))
     with pytest.raises(ValueError, match="shape of the rows"):
         scorer.scores(ScoreBatch.of([Rows(np.ones((3, 4), np.float32))]))
-    with pytest.raises(ValueError, match="edges"):
+    with pytest.raises(ValueError, match="offsets"):
         scorer.scores(ScoreBatch(rows, np.array([0, 4])))
     with pytest.raises(ValueError, match="vectors"):
         scorer.improved(ScoreBatch.of([rows]), FusedOptions(np.ones(5, "f4")), np.empty((1, 54), "f4"))

@@ -6,11 +6,14 @@ Weights count relative to their mean, within each span. Likelihoods are base-2 l
 
 import numpy as np
 
-from fvcli.backends.layout import Layout
+from fvcli.backends.layout import Layout, Steps
 from fvcli.backends.scorer import FusedOptions
 
 def instruction_sets() -> list[str]:
     """Those that this processor runs, fastest first."""
+
+def prepare(steps: Steps, values: np.ndarray, *, out: np.ndarray) -> bool:
+    """Fills `out` (N, D), in float32, and returns whether all of it is finite."""
 
 def accumulate(
     layout: Layout,
@@ -27,16 +30,17 @@ def encode(
     layout: Layout,
     values: np.ndarray,
     weights: np.ndarray | None,
-    edges: np.ndarray,
-    improvement: FusedOptions,
+    offsets: np.ndarray,
+    options: FusedOptions,
     *,
+    steps: Steps | None,
     tolerance: float,
     rounded: bool,
     improved: bool,
     vectors: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Fills `vectors` and `errors`, in float32, for the spans between int64 `edges`: see kernel_finish.h."""
+    """Fills `vectors` and `errors`, in float32, for the spans between int64 `offsets`: see kernel_finish.h."""
 
 def assign(
     layout: Layout,

@@ -51,7 +51,7 @@ def near_origin(mixture: Diagonal, temperature: float, reach: float = FLOAT32_RE
     return bool(reaches.max() <= reach and reaches.sum(axis=1).max() <= reach + 4 * mixture.dims)
 
 
-def trustworthy(moments: Moments, mixture: Diagonal, rows: Rows) -> bool:
+def trustworthy(moments: Moments, mixture: Diagonal, *parts: Rows) -> bool:
     """Whether float32 gave these moments without overflow, and without cancelling their scatter,
     which happens when the rows lie close together and far from their component's mean."""
     scatter = moments.scatter.sum(axis=0)
@@ -63,8 +63,8 @@ def trustworthy(moments: Moments, mixture: Diagonal, rows: Rows) -> bool:
     if not len(doubtful):
         return True
     # A sparse column is all but silent in many a piece. Its floor is far above what that rounds away.
-    silent = (rows.values[:, doubtful.tolist()] == 0).sum(0)
-    return bool((2 * silent > len(rows.values)).all())
+    silent = sum((rows.values[:, doubtful.tolist()] == 0).sum(0) for rows in parts)
+    return bool(np.all(2 * silent > sum(len(rows.values) for rows in parts)))
 
 
 def has_variance_by_column(mixture: Diagonal) -> bool:
@@ -73,10 +73,10 @@ def has_variance_by_column(mixture: Diagonal) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")  # the caller judges what is not finite
-def own_entries(mixture: Diagonal, piece: ScoreBatch, entries: np.ndarray) -> np.ndarray:
+def own_entries(mixture: Diagonal, batch: ScoreBatch, entries: np.ndarray) -> np.ndarray:
     """The mixture's scores or errors (S, F), from a diagonal mixture's under weights with a mean of 1."""
     if not has_variance_by_column(mixture):
         shared, variances = np.split(entries, [mixture.components * (1 + mixture.dims)], axis=1)
         summed = variances.reshape(-1, mixture.components, mixture.dims).sum(axis=2, dtype=np.float64)
         entries = np.hstack([shared, summed / np.sqrt(mixture.dims)])
-    return entries if piece.rows.weights is None else entries * piece.mean_weights()[:, None]
+    return entries if batch.rows.weights is None else entries * batch.mean_weights()[:, None]

@@ -2,20 +2,18 @@
  * Every array's size is checked here, so the loops can trust them. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#ifdef __x86_64__
-#include <xmmintrin.h>
-#endif
 
 #include "kernel.h"
 
-enum { MOST_ARRAYS = 24 };
+enum { MAX_ARRAYS = 24 };
 
 /* One call from Python: the arrays that it borrowed, and what they hold. */
 typedef struct {
-    Py_buffer arrays[MOST_ARRAYS];
+    Py_buffer arrays[MAX_ARRAYS];
     int array_count;
     const InstructionSet *set;
     Model model;
+    Steps steps;
     Rows rows;
     Work work;
     void *memory;
@@ -76,13 +74,32 @@ static double number_field(PyObject *owner, const char *name) {
     return PyErr_Occurred() ? 0 : value;
 }
 
-static size_t padded(size_t size) { return (size + PANEL - 1) / PANEL * PANEL; }
+static void read_instruction_set(Call *call, PyObject *owner) {
+    size_t choice = number_field(owner, "instruction_set");
+    require(choice < usable_count, "instruction_set");
+    call->set = usable[choice < usable_count ? choice : 0];
+}
+
+/* An odd number of cache lines spreads the rows over the cache. */
+static size_t stride_for(size_t dims) { return padded(dims) | PANEL; }
+
+static void read_steps(Call *call, PyObject *layout) {
+    Steps *steps = &call->steps;
+    size_t input_dims = steps->input_dims = number_field(layout, "input_dims");
+    size_t dims = steps->dims = number_field(layout, "dims");
+    steps->root = number_field(layout, "root");
+    steps->stride = stride_for(input_dims);
+    if (number_field(layout, "centres"))
+        steps->origin = array_field(call, layout, "origin", sizeof(double) * input_dims);
+    if (number_field(layout, "projects"))
+        steps->axes = array_field(call, layout, "axes", sizeof(float) * padded(dims) * input_dims);
+    require(input_dims && (steps->axes || dims == input_dims), "the preprocessing");
+    call->work.steps = steps;
+}
 
 static void read_model(Call *call, PyObject *layout) {
     Model *model = &call->model;
-    size_t choice = number_field(layout, "instruction_set");
-    require(choice < usable_count, "instruction_set");
-    call->set = usable[choice < usable_count ? choice : 0];
+    read_instruction_set(call, layout);
     size_t components = model->components = number_field(layout, "components");
     size_t dims = model->dims = number_field(layout, "dims");
     size_t width = model->padded_components = padded(components);
@@ -113,17 +130,21 @@ static void read_model(Call *call, PyObject *layout) {
 
 static void read_rows(Call *call, PyObject *values, PyObject *weights) {
     Py_buffer *view = borrow(call, values, PyBUF_FORMAT);
-    require(view && view->ndim == 2 && (size_t)view->shape[1] == call->model.dims, "the shape of the rows");
+    size_t dims = call->work.steps ? call->steps.input_dims : call->model.dims;
+    require(view && view->ndim == 2 && (size_t)view->shape[1] == dims, "the shape of the rows");
     require(view && strlen(view->format) == 1 && strchr("fdeB", view->format[0]), "the type of the rows");
     if (PyErr_Occurred()) return;
     call->rows = (Rows){.count = view->shape[0], .type = view->format[0], .values = view->buf};
-    call->rows.row_bytes = view->itemsize * call->model.dims;
+    call->rows.row_bytes = view->itemsize * dims;
     if (weights != Py_None)
         call->rows.weights = sized(call, weights, 0, "weights", sizeof(double) * call->rows.count);
 }
 
-/* Gives the arrays of `work` their places from `memory` on, each on a cache line. Returns where they end. */
-static uintptr_t place_arrays(Work *work, uintptr_t memory) {
+/* Gives the working arrays their places from `memory` on, each on a cache line. Returns where they end. */
+static uintptr_t place_arrays(Call *call, uintptr_t memory) {
+    call->steps.strip = (float *)memory;
+    memory += sizeof(float) * STRIP * call->steps.stride;
+    Work *work = &call->work;
     const Model *model = work->model;
     size_t width = model->padded_components;
     size_t list = TILE * width + PANEL; /* the lists are written a little past their ends */
@@ -135,6 +156,7 @@ static uintptr_t place_arrays(Work *work, uintptr_t memory) {
     PLACE(pairs, width);
     PLACE(row_sum, model->padded_dims);
     PLACE(cuts, width);
+    PLACE(prepared, work->steps ? TILE * model->dims : 0);
     PLACE(tile, TILE * work->stride);
     PLACE(scores, list);
     if (model->dense) {
@@ -155,19 +177,19 @@ static bool begin(Call *call) {
     if (PyErr_Occurred()) return false;
     Work *work = &call->work;
     work->model = &call->model;
-    work->stride = call->model.padded_dims | PANEL; /* an odd number of lines spreads rows over the cache */
-    call->memory = malloc(place_arrays(work, 0) + 64);
+    work->stride = stride_for(call->model.dims);
+    call->memory = malloc(place_arrays(call, 0) + 64);
     if (!call->memory) {
         PyErr_NoMemory();
         return false;
     }
-    place_arrays(work, ((uintptr_t)call->memory + 63) / 64 * 64);
+    place_arrays(call, ((uintptr_t)call->memory + 63) / 64 * 64);
     for (size_t k = call->model.components; k < call->model.padded_components; k++) work->cuts[k] = INFINITY;
     call->thread = PyEval_SaveThread();
 #ifdef __x86_64__
     call->float_mode = _mm_getcsr();
-    _mm_setcsr(call->float_mode | 0x8040); /* treat subnormals as zero: each can cost a hundred cycles */
 #endif
+    flush_subnormals(true);
     return true;
 }
 
@@ -182,6 +204,31 @@ static bool end(Call *call) {
     }
     for (int i = 0; i < call->array_count; i++) PyBuffer_Release(call->arrays + i);
     return !PyErr_Occurred();
+}
+
+static bool all_finite(const float *values, size_t count) {
+    int finite = true;
+    for (size_t i = 0; i < count; i++) finite &= fabsf(values[i]) <= FLT_MAX;
+    return finite;
+}
+
+static PyObject *prepare(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
+    static char *names[] = {"steps", "values", "out", NULL};
+    PyObject *steps, *values, *out_array;
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OO$O", names, &steps, &values, &out_array)) return NULL;
+    Call call = {0};
+    read_instruction_set(&call, steps);
+    read_steps(&call, steps);
+    read_rows(&call, values, Py_None);
+    size_t count = call.rows.count * call.steps.dims;
+    float *out = output(&call, out_array, "out", sizeof(float) * count);
+    bool finite = false;
+    if (begin(&call)) {
+        flush_subnormals(false);
+        call.set->prepare(&call.steps, call.rows, out);
+        finite = all_finite(out, count);
+    }
+    return end(&call) ? PyBool_FromLong(finite) : NULL;
 }
 
 static PyObject *accumulate(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
@@ -207,53 +254,48 @@ static PyObject *accumulate(PyObject *Py_UNUSED(module), PyObject *args, PyObjec
     return end(&call) ? PyFloat_FromDouble(call.work.log2_likelihood) : NULL;
 }
 
-static Rows rows_between(Rows rows, size_t start, size_t stop) {
-    rows.count = stop - start;
-    rows.values += start * rows.row_bytes;
-    if (rows.weights) rows.weights += start;
-    return rows;
-}
-
-static Finish read_finish(Call *call, PyObject *improvement) {
+static Finish read_finish(Call *call, PyObject *options) {
     size_t dims = call->model.dims;
     Finish finish = {0};
-    finish.parts[WEIGHTS] = number_field(improvement, "has_weights");
-    finish.parts[MEANS] = number_field(improvement, "has_means");
-    finish.parts[VARIANCES] = number_field(improvement, "has_variances");
-    finish.varying = array_field(call, improvement, "varying", sizeof(float) * dims);
-    finish.mean_share = finish.parts[MEANS] ? number_field(improvement, "mean_share") : 0;
+    finish.parts[WEIGHTS] = number_field(options, "has_weights");
+    finish.parts[MEANS] = number_field(options, "has_means");
+    finish.parts[VARIANCES] = number_field(options, "has_variances");
+    finish.varying = array_field(call, options, "varying", sizeof(float) * dims);
+    finish.mean_share = finish.parts[MEANS] ? number_field(options, "mean_share") : 0;
     if (finish.mean_share) {
-        finish.mean_centre = array_field(call, improvement, "mean_centre", sizeof(double) * dims);
-        finish.mean_scales = array_field(call, improvement, "mean_scales", sizeof(double) * dims);
+        finish.mean_centre = array_field(call, options, "mean_centre", sizeof(double) * dims);
+        finish.mean_scales = array_field(call, options, "mean_scales", sizeof(double) * dims);
     }
     return finish;
 }
 
 static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *keywords) {
-    static char *names[] = {"layout",  "values",   "weights", "edges",  "improvement", "tolerance",
-                            "rounded", "improved", "vectors", "errors", NULL};
-    PyObject *layout, *values, *weights, *edges_array, *improvement, *vectors_array, *errors_array;
+    static char *names[] = {"layout",    "values",  "weights",  "offsets",   "options", "steps",
+                            "tolerance", "rounded", "improved", "vectors", "errors",  NULL};
+    PyObject *layout, *values, *weights, *offsets_array, *options, *steps, *vectors_array, *errors_array;
     float tolerance;
     int rounded, improved;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOO$fppOO", names, &layout, &values, &weights,
-                                     &edges_array, &improvement, &tolerance, &rounded, &improved,
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "OOOOO$OfppOO", names, &layout, &values, &weights,
+                                     &offsets_array, &options, &steps, &tolerance, &rounded, &improved,
                                      &vectors_array, &errors_array))
         return NULL;
     Call call = {0};
     read_model(&call, layout);
-    read_rows(&call, values, weights);
     size_t components = call.model.components, dims = call.model.dims;
+    if (steps != Py_None) read_steps(&call, steps);
+    require(steps == Py_None || call.steps.dims == dims, "the preprocessing");
+    read_rows(&call, values, weights);
 
-    Py_buffer *view = borrow(&call, edges_array, 0);
-    require(view && view->itemsize == sizeof(int64_t) && view->len, "edges");
-    const int64_t *edges = view ? view->buf : NULL;
+    Py_buffer *view = borrow(&call, offsets_array, 0);
+    require(view && view->itemsize == sizeof(int64_t) && view->len, "offsets");
+    const int64_t *offsets = view ? view->buf : NULL;
     size_t spans = PyErr_Occurred() ? 0 : view->len / sizeof(int64_t) - 1;
     for (size_t i = 0; i < spans; i++) {
-        require(0 <= edges[i] && edges[i] <= edges[i + 1], "edges");
-        require((size_t)edges[i + 1] <= call.rows.count, "edges");
+        require(0 <= offsets[i] && offsets[i] <= offsets[i + 1], "offsets");
+        require((size_t)offsets[i + 1] <= call.rows.count, "offsets");
     }
 
-    Finish finish = read_finish(&call, improvement);
+    Finish finish = read_finish(&call, options);
     finish.rounded = rounded;
     finish.improved = improved;
     call.work.wants_row_sum = finish.mean_share;
@@ -264,7 +306,7 @@ static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     float *errors = output(&call, errors_array, "errors", sizeof(float) * spans * error_count);
     if (begin(&call))
         for (size_t i = 0; i < spans; i++) {
-            call.set->accumulate(&call.work, rows_between(call.rows, edges[i], edges[i + 1]), tolerance);
+            call.set->accumulate(&call.work, rows_between(call.rows, offsets[i], offsets[i + 1]), tolerance);
             call.set->finish(&call.work, &finish, vectors + i * length, errors + i * error_count);
         }
     return end(&call) ? Py_NewRef(Py_None) : NULL;
@@ -302,6 +344,7 @@ static PyObject *instruction_sets(PyObject *Py_UNUSED(module), PyObject *Py_UNUS
 #define WITH_KEYWORDS(function) \
     {#function, (PyCFunction)(void (*)(void))function, METH_VARARGS | METH_KEYWORDS, NULL}
 static PyMethodDef methods[] = {
+    WITH_KEYWORDS(prepare),
     WITH_KEYWORDS(accumulate),
     WITH_KEYWORDS(encode),
     WITH_KEYWORDS(assign),

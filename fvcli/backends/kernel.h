@@ -5,6 +5,7 @@
  *   kernel_loops.h    the walk over an item's rows, a tile at a time, by one of these two methods:
  *   kernel_sparse.h     when a row matters to few components: screen them, and score what is left
  *   kernel_dense.h      when a row matters to most of them: score every pair
+ *   kernel_prepare.h  before either: the root and the PCA of a tile
  *   kernel_finish.h   from the sums to the vector, with an estimate of its error
  *   kernel_vectors.h  arithmetic on a vector of LANES floats
  *
@@ -18,6 +19,9 @@
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 #if defined(__FAST_MATH__) || defined(__ASSOCIATIVE_MATH__) || __FINITE_MATH_ONLY__
 #error "the kernel rounds by adding a constant, and finds bad rows by their NaNs: it needs IEEE arithmetic"
@@ -26,6 +30,7 @@
 enum {
     PANEL = 16,  /* floats in the widest vector, and in a cache line */
     TILE = 256,  /* rows computed together */
+    STRIP = 32,  /* rows projected together: with a panel of axes they fit the first-level cache */
     STEP = 4,    /* columns that the screen takes in one turn of its loop */
     UNIT = 32000 /* the length of a vector in 16 bits: no entry and no dot product can overflow */
 };
@@ -61,6 +66,16 @@ typedef struct {
     const double *weights; /* (count), or NULL. They count relative to their mean. */
 } Rows;
 
+/* What is done to rows before the mixture sees them, as layout.py arranges it. */
+typedef struct {
+    size_t input_dims, dims;
+    bool root;
+    const double *origin; /* (input_dims), or NULL for zeros */
+    const float *axes;    /* (D' / PANEL, input_dims, PANEL), or NULL for no projection */
+    size_t stride;
+    float *strip; /* (STRIP, stride): the rows on their way */
+} Steps;
+
 /* Each row's most likely component, its posterior, and log2 of the row's likelihood. */
 typedef struct {
     int64_t *components;
@@ -81,7 +96,8 @@ typedef struct {
  * method, the origin. */
 typedef struct {
     const Model *model;
-    size_t stride; /* D', or more: from one line of the tile or the sums to the next */
+    const Steps *steps; /* or NULL, if the rows come prepared */
+    size_t stride;      /* D', or more: from one line of the tile or the sums to the next */
 
     /* Over an item's rows. */
     double total_weight, log2_likelihood;
@@ -94,6 +110,7 @@ typedef struct {
     bool wants_row_sum;
 
     /* For one tile. */
+    float *prepared;     /* (TILE, D): the result of the steps */
     float *tile;         /* (TILE, stride): x - origin */
     float weights[TILE]; /* with a mean of 1 over the item */
     float best[TILE];    /* each row's highest score */
@@ -115,9 +132,26 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    void (*prepare)(const Steps *, Rows, float *out);
     void (*accumulate)(Work *, Rows, float tolerance);
     void (*assign)(Work *, Rows, Assignment);
     void (*finish)(const Work *, const Finish *, float *vector, float *errors);
 } InstructionSet;
 
 extern const InstructionSet avx512vnni, avx512, avx2, baseline;
+
+static inline size_t padded(size_t size) { return (size + PANEL - 1) / PANEL * PANEL; }
+
+static inline Rows rows_between(Rows rows, size_t start, size_t stop) {
+    rows.count = stop - start;
+    rows.values += start * rows.row_bytes;
+    if (rows.weights) rows.weights += start;
+    return rows;
+}
+
+/* Whether this thread treats subnormal floats as zero. On x86-64 each can cost a hundred cycles. */
+static inline void flush_subnormals(__attribute__((unused)) bool flush) {
+#ifdef __x86_64__
+    _mm_setcsr((_mm_getcsr() & ~0x8040) | (flush ? 0x8040 : 0));
+#endif
+}

@@ -45,12 +45,12 @@ STAGE void exponentiate_rows(Work *work, size_t count) {
     }
 }
 
-/* Loads the tile of `count` rows from `start`, and scores it into work->scores (TILE, K'). */
-STAGE void dense_scores(Work *work, const Rows *rows, size_t start, size_t count) {
+/* Loads the tile's rows, and scores them into work->scores (TILE, K'). */
+STAGE void dense_scores(Work *work, const Rows *rows) {
     const Model *model = work->model;
-    size_t width = model->padded_components;
+    size_t count = rows->count, width = model->padded_components;
     for (size_t row = 0; row < count; row += GROUP) {
-        load_group(work, rows, start, row);
+        load_group(work, rows, row);
         for (size_t r = row; r < row + GROUP; r++)
             memcpy(work->scores + r * width, model->peaks, sizeof(float) * width);
     }

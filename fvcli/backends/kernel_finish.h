@@ -117,16 +117,15 @@ typedef struct {
  * by sqrt(error) if s is smaller than its error. One formula covers both. */
 INLINE void take_roots(int part, float *entries, size_t count, Error error, Squares squares,
                        const float *varying, Lengths *lengths) {
-    const uint32_t SIGN = 1u << 31;
     Floats total = {0}, squared_error = {0};
     for (size_t d = 0; d < count; d += LANES) {
         Bits entry = (Bits)load_some(entries + d, count - d);
-        Floats size = (Floats)(entry & ~SIGN);
+        Floats size = (Floats)(entry & ~SIGN_BIT);
         Floats counted = part == WEIGHTS ? (Floats){1} : load_some(varying + d, count - d);
         Floats own = entry_errors(part, error, squares, d, count - d) * counted;
         total += size;
         squared_error += own * (own * rough_inverse(3 * size + own + 1e-30f));
-        store_some(entries + d, count - d, (Floats)((Bits)ROOTS(size) | (entry & SIGN)));
+        store_some(entries + d, count - d, (Floats)((Bits)ROOTS(size) | (entry & SIGN_BIT)));
     }
     lengths->vector += sum_of(total);
     lengths->error += sum_of(squared_error);

@@ -1,6 +1,7 @@
 /* The walk over an item's rows. Each kernel_SET.c compiles it for its own instruction set. */
 #include "kernel_dense.h"
 #include "kernel_finish.h"
+#include "kernel_prepare.h"
 #include "kernel_sparse.h"
 
 /* The first tile's cuts know nothing of the item and must be low, so that tile is short. */
@@ -49,12 +50,13 @@ TARGET static void accumulate(Work *work, Rows rows, float tolerance) {
         count = fewer(dense || start ? TILE : FIRST_SPARSE_TILE, rows.count - start);
         for (size_t row = 0; row < count; row++)
             work->weights[row] = rows.weights ? rows.weights[start + row] / unit : 1;
+        Rows tile = prepared(work, rows_between(rows, start, start + count));
         if (dense) {
-            dense_scores(work, &rows, start, count);
+            dense_scores(work, &tile);
             dense_sums(work, count);
         } else {
             choose_cuts(work, start, rows.count, tolerance);
-            sparse_sums(work, count, sparse_scores(work, &rows, start, count));
+            sparse_sums(work, count, sparse_scores(work, &tile));
         }
         if (work->wants_row_sum) add_rows(work, count);
         double total_weight = 0, likelihood = 0;
@@ -74,11 +76,12 @@ TARGET static void assign(Work *work, Rows rows, Assignment assignment) {
     for (size_t row = 0; row < TILE; row++) work->weights[row] = 1;
     for (size_t start = 0; start < rows.count; start += TILE) {
         size_t count = fewer(TILE, rows.count - start);
+        Rows tile = rows_between(rows, start, start + count);
         if (work->model->dense) {
-            dense_scores(work, &rows, start, count);
+            dense_scores(work, &tile);
             dense_best(work, count, assignment.components + start);
         } else {
-            sparse_scores(work, &rows, start, count);
+            sparse_scores(work, &tile);
             sparse_best(work, assignment.components + start);
         }
         for (size_t row = 0; row < count; row++) {
@@ -88,4 +91,4 @@ TARGET static void assign(Work *work, Rows rows, Assignment assignment) {
     }
 }
 
-const InstructionSet SET = {SET_NAME, accumulate, assign, finish_vector};
+const InstructionSet SET = {SET_NAME, prepare, accumulate, assign, finish_vector};

@@ -126,14 +126,14 @@ INLINE void keep(const Work *work, size_t row, const float *floors) {
     }
 }
 
-/* Loads the `count` rows from `start`, and sets work->kept. A row that is not finite keeps nothing. */
-STAGE void screen(Work *work, const Rows *rows, size_t start, size_t count) {
-    size_t width = work->model->padded_components, stride = work->stride;
+/* Loads the tile's rows, and sets work->kept. A row that is not finite keeps nothing. */
+STAGE void screen(Work *work, const Rows *rows) {
+    size_t count = rows->count, width = work->model->padded_components, stride = work->stride;
     memset(work->kept, 0, (count + 63) / 64 * sizeof(uint64_t) * width);
     for (size_t row = 0; row < count; row += GROUP) {
         float factors[GROUP], floors[GROUP];
         Floats least_best[GROUP];
-        load_group(work, rows, start, row);
+        load_group(work, rows, row);
         for (int r = 0; r < GROUP; r += 4)
             *(Four *)(factors + r) = quantise(work, work->tile + (row + r) * stride, work->terms + r * STEP);
         for (int r = 0; r < GROUP; r++) least_best[r] = all(-INFINITY);
@@ -211,11 +211,11 @@ STAGE void exponentiate_pairs(Work *work, size_t count, size_t pairs) {
 }
 
 /* Scores one tile. Returns how many pairs it kept. */
-INLINE size_t sparse_scores(Work *work, const Rows *rows, size_t start, size_t count) {
-    screen(work, rows, start, count);
-    size_t pairs = list_pairs(work, count);
+INLINE size_t sparse_scores(Work *work, const Rows *rows) {
+    screen(work, rows);
+    size_t pairs = list_pairs(work, rows->count);
     score_pairs(work);
-    exponentiate_pairs(work, count, pairs);
+    exponentiate_pairs(work, rows->count, pairs);
     return pairs;
 }
 

@@ -22,6 +22,7 @@
 enum { GROUP = LANES == 16 ? 8 : 4 };
 /* Adding this leaves the nearest integer in a float's low bits. */
 #define ROUNDER 0x1.8p23f
+#define SIGN_BIT 0x80000000u
 
 typedef float Floats __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t Ints __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
@@ -124,36 +125,36 @@ INLINE float from_half(uint32_t half) {
     return (Float){.bits = sign | (subnormal & is_subnormal) | (normal & ~is_subnormal)}.value;
 }
 
-/* Puts row `row` of the input, less the origin, at `x`, with zeros for padding. */
-INLINE void load_row(const Model *model, const Rows *rows, size_t row, float *restrict x) {
-    size_t dims = model->dims;
-    const float *origin = model->origin;
-    memset(x + model->padded_dims - PANEL, 0, sizeof(float) * PANEL);
+/* Puts row `row` of the input, less the `origin` if there is one, at `x`, with zeros for padding. */
+INLINE void load_row(const Rows *rows, size_t row, size_t dims, const float *origin, float *restrict x) {
+    memset(x + padded(dims) - PANEL, 0, sizeof(float) * PANEL);
     if (rows->type == 'f') {
         const float *values = (const float *)rows->values + row * dims;
-        for (size_t d = 0; d < dims; d++) x[d] = values[d] - origin[d];
+        for (size_t d = 0; d < dims; d++) x[d] = values[d] - (origin ? origin[d] : 0);
     } else if (rows->type == 'd') {
         const double *values = (const double *)rows->values + row * dims;
-        for (size_t d = 0; d < dims; d++) x[d] = values[d] - origin[d];
+        for (size_t d = 0; d < dims; d++) x[d] = values[d] - (origin ? origin[d] : 0);
     } else if (rows->type == 'B') {
         const uint8_t *values = (const uint8_t *)rows->values + row * dims;
-        for (size_t d = 0; d < dims; d++) x[d] = values[d] - origin[d];
+        for (size_t d = 0; d < dims; d++) x[d] = values[d] - (origin ? origin[d] : 0);
     } else {
         const uint16_t *values = (const uint16_t *)rows->values + row * dims;
         size_t d = 0;
 #ifdef FROM_HALVES
-        for (; d + LANES <= dims; d += LANES) AT(x + d) = FROM_HALVES(values + d) - AT(origin + d);
+        for (; d + LANES <= dims; d += LANES)
+            AT(x + d) = FROM_HALVES(values + d) - (origin ? AT(origin + d) : all(0));
 #endif
-        for (; d < dims; d++) x[d] = from_half(values[d]) - origin[d];
+        for (; d < dims; d++) x[d] = from_half(values[d]) - (origin ? origin[d] : 0);
     }
 }
 
 /* Loads the GROUP rows of the tile from `row` on. Those past the input's end repeat its last row. */
-INLINE void load_group(Work *work, const Rows *rows, size_t start, size_t row) {
+INLINE void load_group(Work *work, const Rows *rows, size_t row) {
+    const Model *model = work->model;
     for (size_t r = row; r < row + GROUP; r++)
-        load_row(work->model, rows, fewer(start + r, rows->count - 1), work->tile + r * work->stride);
+        load_row(rows, fewer(r, rows->count - 1), model->dims, model->origin, work->tile + r * work->stride);
     /* Ask for the next group now, so that it arrives while this one is computed. */
-    size_t next = (start + row + GROUP) * rows->row_bytes;
+    size_t next = (row + GROUP) * rows->row_bytes;
     size_t end = fewer(next + fewer(GROUP * rows->row_bytes, 2048), rows->count * rows->row_bytes);
     for (; next < end; next += sizeof(float) * PANEL) __builtin_prefetch(rows->values + next);
 }

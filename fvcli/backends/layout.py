@@ -8,6 +8,7 @@ import numpy as np
 
 from fvcli.backends.diagonal import EPSILON, centre_of, near_origin, origin_of, scale_of
 from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.preprocess import Preprocess
 
 PANEL = 16  # as in kernel.h
 STEP = 4  # as in kernel.h
@@ -130,6 +131,21 @@ class SparseLayout(Layout):
         pairs = np.rint(vectors / lengths[:, None, None]).astype(np.int16)
         pairs = np.pad(pairs, [(0, 0), (0, -mixture.dims % STEP), (0, 0)])
         self.coefficients = _in_panels(pairs.view(np.int32)[:, :, 0])
+
+
+class Steps:
+    """The root and the PCA of a Preprocess, for rows of `input_dims` columns."""
+
+    def __init__(self, preprocess: Preprocess, input_dims: int, instruction_set: int) -> None:
+        projection, origin = preprocess.projection, preprocess.origin
+        self.instruction_set = instruction_set
+        self.input_dims = input_dims
+        self.dims = input_dims if projection is None else len(projection)
+        self.root = preprocess.root
+        self.centres = origin is not None and origin.any()
+        self.origin = None if origin is None else np.ascontiguousarray(origin, np.float64)
+        self.projects = projection is not None
+        self.axes = None if projection is None else _in_panels(projection.astype(np.float32))
 
 
 def _padded(array: np.ndarray, fill: float = 0) -> np.ndarray:

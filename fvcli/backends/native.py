@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Callable, Iterable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +19,16 @@ from fvcli.backends.diagonal import (
     own_entries,
     trustworthy,
 )
-from fvcli.backends.layout import PANEL, SPARSE_FAR, layout_for
+from fvcli.backends.layout import PANEL, SPARSE_FAR, Steps, layout_for
 from fvcli.backends.products import ProductScorer
 from fvcli.backends.scorer import Assignment, FusedOptions, ScoreBatch, Scorer, Scores
 from fvcli.batch import Rows
 from fvcli.errors import UsageError
 from fvcli.mixture.gaussian import Diagonal
-from fvcli.mixture.moments import Moments
+from fvcli.mixture.moments import Moments, total
+from fvcli.mixture.preprocess import Preprocess
 
+FLOAT32 = np.dtype(np.float32)
 TILE = 256  # as in kernel.h
 # The relative error that the kernel's cuts aim at, in an improved vector. An EM step takes no square root,
 # and its rows' offsets do not cancel, so its moments come out far better than its looser figure.
@@ -57,6 +61,9 @@ class NativeBackend(Backend):
             return ProductScorer(mixture, temperature, float32=False)
         return NativeScorer(mixture, temperature)
 
+    def prepare(self, preprocess: Preprocess, rows: Rows, double: bool = False) -> Rows:
+        return _prepare(preprocess, rows, double)
+
     def details(self) -> dict[str, str]:
         return {"instruction_set": instruction_set()}
 
@@ -68,7 +75,7 @@ class NativeScorer(Scorer):
     def __init__(self, mixture: Diagonal, temperature: float = 1.0) -> None:
         super().__init__(mixture, temperature)
         self.fuses = has_variance_by_column(mixture)
-        self.layout = layout_for(mixture, temperature, _kernel.instruction_sets().index(instruction_set()))
+        self.layout = layout_for(mixture, temperature, _set_number())
 
     def __reduce__(self) -> tuple[type, tuple[Diagonal, float]]:
         """A worker lays the model out again: that is less to send, and suits its own processor."""
@@ -80,61 +87,81 @@ class NativeScorer(Scorer):
 
     @property
     def task_bytes(self) -> int:
-        tile = 4 * TILE * (3 * (self.mixture.components + PANEL) + self.mixture.dims + 2 * PANEL)
+        tile = 4 * TILE * (3 * (self.mixture.components + PANEL) + 2 * self.mixture.dims + 2 * PANEL)
         return max(tile + self.layout.standard.nbytes, ProductScorer.bytes_for(self.mixture))
 
-    def piece_moments(self, rows: Rows) -> Moments:
-        mixture = self.mixture
-        count = len(rows.values)
-        mass = np.empty(mixture.components)
-        sums = np.empty((mixture.components, 2, mixture.dims))
-        bits = _kernel.accumulate(
-            self.layout,
-            _values(rows.values),
-            _weights(rows),
-            tolerance=MOMENTS_TOLERANCE,
-            mass=mass,
-            sums=sums,
-        )
-        with np.errstate(all="ignore"):
-            moments = Moments.about(self.layout.anchors, mass, sums[:, 0], sums[:, 1])
-            moments = mixture.signed(moments, count, bits * math.log(2) + count * self.layout.reference)
-            if not trustworthy(moments, mixture, rows):
-                return self.in_float64.piece_moments(rows)
-        return moments if rows.weights is None else moments.scaled(rows.total / count)
+    def prepare(self, preprocess: Preprocess, rows: Rows, double: bool = False) -> Rows:
+        return _prepare(preprocess, rows, double)
 
-    def scores(self, piece: ScoreBatch) -> Scores:
+    def prepares(self, preprocess: Preprocess) -> bool:
+        return preprocess.changes_rows and not preprocess.positions
+
+    def piece_moments(self, rows: Rows) -> Moments:
+        return self.parallel_moments([rows], map)
+
+    @np.errstate(all="ignore")
+    def parallel_moments(self, parts: list[Rows], map: Callable[..., Iterable[Any]]) -> Moments:
+        """All the parts' sums are about the same anchors, so they add as they are."""
+        mixture = self.mixture
+        sums = total(map(self._sums, parts))
+        mass, (likelihood,), columns = self._unpacked(sums)
+        moments = Moments.about(self.layout.anchors, mass.copy(), columns[:, 0], columns[:, 1])
+        moments = mixture.signed(moments, sum(len(rows.values) for rows in parts), likelihood)
+        if trustworthy(moments, mixture, *parts):
+            return moments
+        return total(map(self.in_float64.piece_moments, parts))
+
+    def _sums(self, rows: Rows) -> np.ndarray:
+        """The rows' mass, likelihood and sums, in one array."""
+        sums = np.empty(self.mixture.components + 1 + 2 * self.mixture.means.size)
+        mass, likelihood, columns = self._unpacked(sums)
+        values = _values(rows.values)
+        bits = _kernel.accumulate(
+            self.layout, values, _weights(rows), tolerance=MOMENTS_TOLERANCE, mass=mass, sums=columns
+        )
+        likelihood[:] = bits * math.log(2) + len(values) * self.layout.reference
+        if rows.weights is not None:  # the kernel counts them relative to their mean
+            sums *= rows.total / len(values)
+        return sums
+
+    def _unpacked(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Views of shapes (K,), (1,) and (K, 2, D)."""
+        count = self.mixture.components
+        return sums[:count], sums[count : count + 1], sums[count + 1 :].reshape(count, 2, -1)
+
+    def scores(self, batch: ScoreBatch) -> Scores:
         components, dims = self.mixture.means.shape
-        values = np.empty((piece.span_count, components * (1 + 2 * dims)), np.float32)
+        values = np.empty((batch.span_count, components * (1 + 2 * dims)), np.float32)
         errors = np.empty_like(values)
         every_entry = FusedOptions(varying=np.ones(dims, np.float32))
-        self._encode(piece, every_entry, values, errors, improved=False)
-        return Scores(own_entries(self.mixture, piece, values), own_entries(self.mixture, piece, errors))
+        self._encode(batch, every_entry, values, errors, improved=False)
+        return Scores(own_entries(self.mixture, batch, values), own_entries(self.mixture, batch, errors))
 
-    def improved(self, piece: ScoreBatch, improvement: FusedOptions, out: np.ndarray) -> np.ndarray:
-        errors = np.empty(piece.span_count, np.float32)
-        self._encode(piece, improvement, out, errors, improved=True)
+    def improved(self, batch: ScoreBatch, options: FusedOptions, out: np.ndarray) -> np.ndarray:
+        errors = np.empty(batch.span_count, np.float32)
+        self._encode(batch, options, out, errors, improved=True)
         return errors
 
     def _encode(
         self,
-        piece: ScoreBatch,
-        improvement: FusedOptions,
+        batch: ScoreBatch,
+        options: FusedOptions,
         vectors: np.ndarray,
         errors: np.ndarray,
         *,
         improved: bool,
     ) -> None:
-        values = _values(piece.rows.values)
+        values, steps = _split_preparing(batch)
         _kernel.encode(
             self.layout,
             values,
-            _weights(piece.rows),
-            piece.offsets,
-            improvement,
+            _weights(batch.rows),
+            batch.offsets,
+            options,
+            steps=steps,
             # What the cuts drop from each piece adds up, while the score may grow only as the root.
-            tolerance=VECTOR_TOLERANCE * math.sqrt(piece.share),
-            rounded=piece.rounded or values.dtype == np.float64,
+            tolerance=VECTOR_TOLERANCE * math.sqrt(batch.share),
+            rounded=batch.rounded or bool(batch.preprocess) or values.dtype == np.float64,
             improved=improved,
             vectors=vectors,
             errors=errors,
@@ -157,6 +184,37 @@ class NativeScorer(Scorer):
             for found, better in zip(assignment, self.in_float64.assign(values[far]), strict=True):
                 found[far] = better
         return assignment
+
+
+def _set_number() -> int:
+    return _kernel.instruction_sets().index(instruction_set())
+
+
+def _prepare(preprocess: Preprocess, rows: Rows, double: bool) -> Rows:
+    """As `preprocess.apply`, but with the root and the PCA in the kernel if float32 holds them."""
+    if not double and (steps := _steps_for(preprocess, rows.values)):
+        out = np.empty((len(rows.values), steps.dims), np.float32)
+        if _kernel.prepare(steps, _values(preprocess.after_arcsinh(rows.values, FLOAT32)), out=out):
+            return Preprocess(positions=preprocess.positions).apply(rows._replace(values=out))
+    return preprocess.apply(rows, double)
+
+
+def _split_preparing(batch: ScoreBatch) -> tuple[np.ndarray, Steps | None]:
+    """The batch's values after NumPy's part of its preprocessing, and the steps that the kernel takes."""
+    preprocess, values = batch.preprocess, batch.rows.values
+    if not preprocess:
+        return _values(values), None
+    if steps := _steps_for(preprocess, values):
+        return _values(preprocess.after_arcsinh(values, FLOAT32)), steps
+    # Span by span: BLAS rounds by a product's shape, and a vector must not depend on its neighbours.
+    return _values(Rows.join([preprocess.apply(rows) for rows in batch.spans()]).values), None
+
+
+def _steps_for(preprocess: Preprocess, values: np.ndarray) -> Steps | None:
+    """None if the kernel has nothing to do, or if rounding the values first would lose some of them."""
+    if (preprocess.root or preprocess.projection is not None) and np.can_cast(values.dtype, FLOAT32):
+        return Steps(preprocess, values.shape[1], _set_number())
+    return None
 
 
 def _values(values: np.ndarray) -> np.ndarray:

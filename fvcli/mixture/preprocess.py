@@ -42,9 +42,12 @@ class Preprocess:
             values = np.hstack([values, (rows.positions - 0.5).astype(least_type)])
         return rows._replace(values=values)
 
+    @np.errstate(all="ignore")  # an overflow shows in the result
+    def after_arcsinh(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+        return np.arcsinh(np.divide(values, self.arcsinh, dtype=dtype)) if self.arcsinh else values
+
     def _transform(self, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-        if self.arcsinh:
-            values = np.arcsinh(np.divide(values, self.arcsinh, dtype=dtype))
+        values = self.after_arcsinh(values, dtype)
         result = signed_root(values, dtype) if self.root else values.astype(dtype)
         if self.projection is not None and self.origin is not None:
             if self.origin.any():
