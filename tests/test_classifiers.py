@@ -177,17 +177,20 @@ def test_numbers_can_be_classes(classes):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_predict_reports_its_figures_and_its_own_training_items(classes):
+def test_predict_reports_its_figures_without_its_own_training_items(classes):
     random = np.random.default_rng(0)
     labels = np.minimum(random.integers(6, size=90), classes - 1)
     values = random.normal(labels[:, None], 2, (90, 4))
     save_vectors(values, labels)
     run("fit-classifier x.npy --labels y.csv --select 'x/[1-5]?'")
     _, rows, messages = predict("x.npy --labels y.csv -m x.classifier.h5")
-    chances = rows[:, 2:].astype(float)
-    area = metrics.roc_auc_score(labels, chances if classes > 2 else chances[:, 1], multi_class="ovr")
-    balanced = metrics.balanced_accuracy_score(labels, chances.argmax(axis=1))
+    fresh = (np.arange(90) < 10) | (np.arange(90) >= 60)
+    probabilities = rows[fresh, 2:].astype(float)
+    area = metrics.roc_auc_score(
+        labels[fresh], probabilities if classes > 2 else probabilities[:, 1], multi_class="ovr"
+    )
+    balanced = metrics.balanced_accuracy_score(labels[fresh], probabilities.argmax(axis=1))
     assert f"balanced accuracy {balanced:.2%}, AUC {area:.4f}" in messages
-    assert "50 of these 90 items are the classifier's own training items" in messages
+    assert "50 of these 90 items are training items" in messages
     save_vectors(values + 0.01, labels)  # other items, under the same names
     assert "training items" not in predict("x.npy --labels y.csv -m x.classifier.h5")[2]

@@ -4,10 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
-from support import SAMPLE, fails, load, run, save_packed, shell
+from support import SAMPLE, fails, load, report, run, save_packed
 
 from fvcli.learn import compare
-from fvcli.learn.splits import Targets
+from fvcli.learn.losses import Logistic
+from fvcli.learn.splits import few_shots, stratified_folds
+from fvcli.learn.targets import Targets
 
 
 def results(*arguments):
@@ -25,25 +27,32 @@ def spreads():
     return Path("my data.h5")
 
 
-def test_the_table_and_the_commands_of_its_best_line(spreads):
+def test_the_table_and_its_best_line_saved(spreads):
     tried = "-k 2 --parts=variances --balance"
-    printed = run("evaluate", spreads, f"--folder-labels --shots 2 --repeats 2 --try '{tried}'").stdout
-    header, default, mean, best, _, method, _, *commands = printed.splitlines()
+    options = f"--folder-labels --shots 2 --repeats 2 --try '{tried}'"
+    printed = run("evaluate", spreads, options, "--save best.h5").stdout
+    header, default, mean, best, _, method, _ = printed.splitlines()
     assert header.split() == ["recipe", "accuracy", "balanced", "AUC"]
     assert default.startswith("default ")
     assert float(mean.split()[1]) < 70
     assert best.startswith(f"{tried}  100.0 ± 0.0")
     assert "40 items in 2 classes, 2 splits that train on 2 a class" in method
-    assert "2 classes from 40 vectors" in shell(" && ".join(commands)).stderr
-    assert load("vectors.h5")["vectors"].shape == (40, 6)
+    found = report("evaluate", spreads, options, "--json")
+    (line,) = [result for result in found["results"] if result["recipe"] == found["best"]]
+    for command in line["commands"]:
+        run(command.removeprefix("fvcli"))
+    saved, by_hand = load("best.h5"), load("classifier.h5")
+    assert saved.keys() == by_hand.keys()
+    for key in saved:
+        np.testing.assert_array_equal(saved[key], by_hand[key])
 
 
 def test_each_split_fits_on_its_own_items_and_recipes_share_the_fit(spreads, monkeypatch):
     fits, tested = [], []
-    fit, probabilities = compare.Fit.of, compare.probabilities
+    fit, scores = compare.Fit.of, compare.head_scores
     monkeypatch.setattr(compare.Fit, "of", lambda c, o, *rest: fits.append((o, c.names)) or fit(c, o, *rest))
-    monkeypatch.setattr(compare, "probabilities", lambda c, v: tested.append(v.names) or probabilities(c, v))
-    found = results(spreads, "--folder-labels --folds 2 --try '--power 1' --try '--preset vlad'")
+    monkeypatch.setattr(compare, "head_scores", lambda h, v, m: tested.append(v.names) or scores(h, v, m))
+    found = results(spreads, "--folder-labels --threads 1 --folds 2 --try '--power 1' --try '--preset vlad'")
     assert list(found) == ["default", "mean", "--power 1", "--preset vlad"]
     first, second = (set(names) for options, names in fits if options.components is None)
     assert set(tested[0]) == set(tested[2]) == second
@@ -70,14 +79,15 @@ def test_patients_are_kept_apart():
 def test_splits_are_stratified_and_keep_groups_whole(seed):
     random = np.random.default_rng(seed)
     groups = np.arange(60).repeat(random.integers(1, 2 + seed % 4, 60))
-    targets = Targets(("a", "b", "c"), np.minimum(groups // 6, 2), groups)
-    folds = targets.folds(5, random)
+    classes = np.minimum(groups // 6, 2)
+    targets = Targets(Logistic.of(list(map(str, classes))), groups)
+    folds = stratified_folds(targets, 5, random)
     assert sorted(np.concatenate([split.test for split in folds])) == list(range(len(groups)))
-    shots = targets.shots(3, random)
-    assert np.bincount(targets.numbers[shots.train]).tolist() == [3, 3, 3]
+    shots = few_shots(targets, 3, random)
+    assert np.bincount(classes[shots.train]).tolist() == [3, 3, 3]
     for split in [*folds, shots]:
         assert not set(groups[split.train]) & set(groups[split.test])
-        assert set(targets.numbers[split.test]) == {0, 1, 2}
+        assert set(classes[split.test]) == {0, 1, 2}
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,15 +23,18 @@ from fvcli.fit.run import Fit
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.write.publish import Output
 from fvcli.learn import metrics
-from fvcli.learn.options import ClassifierOptions
-from fvcli.learn.splits import Split, Targets
-from fvcli.learn.train import probabilities, train
-from fvcli.mixture.model import Model
+from fvcli.learn.head import Head
+from fvcli.learn.losses import Figures
+from fvcli.learn.options import HeadOptions
+from fvcli.learn.predict import head_scores
+from fvcli.learn.splits import Split
+from fvcli.learn.targets import Targets
+from fvcli.learn.train import fit_head, train
+from fvcli.mixture.base import softmax
 from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
 C_WITHOUT_FOLDS = 100.0
-Figures = dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -37,79 +42,131 @@ class Candidate:
     name: str
     fit: FitOptions
     vector: VectorOptions
-    classifier: ClassifierOptions
+    head: HeadOptions
     commands: tuple[str, ...] = ()  # what a user types to run it
-    # Mean pooling's model is only an origin, which a classifier's intercepts undo: it can learn nothing.
-    fitted_once: bool = False
+
+    @property
+    def fitted_once(self) -> bool:
+        """Whether one model serves every split. Mean pooling does not use its model, so nothing can leak."""
+        return self.vector.mean
+
+
+def candidate_vectors(
+    catalog: Catalog, training: Catalog, candidates: list[Candidate], machine: Machine, output: Output
+) -> Iterator[tuple[Candidate, Vectors]]:
+    """The vectors of `catalog` under each candidate, fitted on `training`. Each is valid until the next.
+
+    Candidates that can share a model or vectors do. The vectors wait beside `output`.
+    """
+    sharing: dict[FitOptions, dict[VectorOptions, list[Candidate]]] = defaultdict(dict)
+    for candidate in candidates:
+        sharing[candidate.fit].setdefault(candidate.vector, []).append(candidate)
+    for fit, by_vector in sharing.items():
+        model = None
+        for options, alike in by_vector.items():
+            with ExitStack() as stack:
+                with located(f"recipe {alike[0].name!r}"):
+                    model = model or Fit.of(training, fit, None, machine).run()
+                    reference = training if options.information == "empirical" else None
+                    encoder = Encoder.of(model, options, machine, reference)
+                    encoder.check(catalog)
+                    vectors = stack.enter_context(encoded(catalog, encoder, machine, output))
+                yield from ((candidate, vectors) for candidate in alike)
+
+
+class Trial(NamedTuple):
+    """The work that follows from one model."""
+
+    candidates: list[Candidate]
+    splits: list[Split]
+
+
+class Outcome(NamedTuple):
+    """Of one candidate on one split."""
+
+    figures: Figures
+    scores: np.ndarray | None  # of its test items
 
 
 @dataclass(frozen=True)
 class Comparison:
-    catalog: Catalog
+    items: Catalog | Vectors  # of vectors, only the head is left to fit
     targets: Targets
-    machine: Machine
-    output: Output  # beside which the vectors wait
+    output: Output  # beside which vectors wait
+    keeps_scores: bool = False
+    scores_groups: bool = False  # whether there is an AUC by group
 
-    def run(self, candidates: list[Candidate], splits: list[Split]) -> dict[str, list[Figures]]:
-        """Each candidate's figures on each split."""
-        figures: dict[str, list[Figures]] = {candidate.name: [] for candidate in candidates}
-        refitted = [candidate for candidate in candidates if not candidate.fitted_once]
-        fixed = [candidate for candidate in candidates if candidate.fitted_once]
-        with progress("evaluate", len(splits) * len(candidates), "trials") as advance:
-            for split in splits:
-                training = replace(self.catalog, items=[self.catalog.items[i] for i in split.train])
-                for candidate, vectors in self._vectors(refitted, training):
-                    figures[candidate.name].append(self._test(candidate, vectors, split))
-                    advance(1)
-            for candidate, vectors in self._vectors(fixed, self.catalog):
-                figures[candidate.name] = [self._test(candidate, vectors, split) for split in splits]
-                advance(len(splits))
-        return figures
-
-    def _vectors(self, candidates: list[Candidate], training: Catalog) -> Iterator[tuple[Candidate, Vectors]]:
-        """The vectors of all the items under each candidate. Those that can share a model or vectors do."""
-        sharing: dict[FitOptions, dict[VectorOptions, list[Candidate]]] = defaultdict(dict)
+    def run(
+        self, candidates: list[Candidate], splits: list[Split], machine: Machine
+    ) -> dict[str, list[Outcome]]:
+        """Each candidate's outcome on each split."""
+        by_fit: dict[FitOptions, list[Candidate]] = defaultdict(list)
         for candidate in candidates:
-            sharing[candidate.fit].setdefault(candidate.vector, []).append(candidate)
-        for fit, by_vector in sharing.items():
-            model = None
-            for vector, alike in by_vector.items():
-                with ExitStack() as stack:
-                    with located(f"recipe {alike[0].name!r}"):
-                        model = model or Fit.of(training, fit, None, self.machine).run()
-                        encoder = self._encoder(model, vector, training)
-                        vectors = stack.enter_context(
-                            encoded(self.catalog, encoder, self.machine, self.output)
-                        )
-                    yield from ((candidate, vectors) for candidate in alike)
+            if not candidate.fitted_once:
+                by_fit[candidate.fit].append(candidate)
+        trials = [Trial(alike, [split]) for alike in by_fit.values() for split in splits]
+        trials += [Trial([candidate], splits) for candidate in candidates if candidate.fitted_once]
 
-    def _encoder(self, model: Model, options: VectorOptions, training: Catalog) -> Encoder:
-        reference = training if options.information == "empirical" else None
-        encoder = Encoder.of(model, options, self.machine, reference)
-        encoder.check(self.catalog)
-        return encoder
-
-    def _test(self, candidate: Candidate, vectors: Vectors, split: Split) -> Figures:
-        options = candidate.classifier
-        known = self.targets.take(split.train)
-        if not options.c and known.rarest()[1] < 2:
-            log.warning("a class has too few training items to choose C, so it is %g", C_WITHOUT_FOLDS)
-            options = replace(options, c=C_WITHOUT_FOLDS)
-        with located(f"recipe {candidate.name!r}"):
-            classifier = train(vectors.part(split.train.tolist()), known, options, self.machine)
-        chances = probabilities(classifier, vectors.part(split.test.tolist()))
-        truth = self.targets.numbers[split.test]
-        figures = {
-            "accuracy": metrics.accuracy(truth, chances),
-            "balanced_accuracy": metrics.balanced_accuracy(truth, chances),
-            "auc": metrics.auc(truth, chances),
+        with progress("evaluate", len(trials), "trials") as advance:
+            by_trial = machine.side_by_side(partial(self._trial, advance), trials)
+        return {
+            candidate.name: [outcome for found in by_trial for outcome in found.get(candidate.name, [])]
+            for candidate in candidates
         }
-        if self.targets.groups_have_one_class:
-            figures["group_auc"] = metrics.group_auc(truth, chances, self.targets.groups[split.test])
-        log.debug(
-            "%s: accuracy %.4f at C = %.3g", candidate.name, figures["accuracy"], classifier.report["c"]
-        )
-        return figures
+
+    def fit_all(self, candidate: Candidate, machine: Machine) -> Head:
+        """Its whole pipeline, fitted on all the items."""
+        regression = not self.targets.loss.class_names
+        options = _with_c(candidate.head, self.targets)
+        everything = np.arange(len(self.targets.loss))
+        (head,) = [
+            fit_head(vectors, regression, options, machine)
+            for _, vectors in self._vectors([candidate], everything, machine)
+        ]
+        return head
+
+    def _trial(
+        self, advance: Callable[[int], object], machine: Machine, trial: Trial
+    ) -> dict[str, list[Outcome]]:
+        outcomes = {
+            candidate.name: [self._test(candidate, vectors, split, machine) for split in trial.splits]
+            for candidate, vectors in self._vectors(trial.candidates, trial.splits[0].train, machine)
+        }
+        advance(1)
+        return outcomes
+
+    def _vectors(
+        self, candidates: list[Candidate], training: np.ndarray, machine: Machine
+    ) -> Iterator[tuple[Candidate, Vectors]]:
+        items = self.items
+        if isinstance(items, Vectors):
+            return ((candidate, items) for candidate in candidates)
+        return candidate_vectors(items, take_items(items, training), candidates, machine, self.output)
+
+    def _test(self, candidate: Candidate, vectors: Vectors, split: Split, machine: Machine) -> Outcome:
+        known = self.targets.take(split.train)
+        with located(f"recipe {candidate.name!r}"):
+            head = train(vectors.part(split.train), known, _with_c(candidate.head, known), machine)
+        scores = head_scores(head, vectors.part(split.test), machine)
+        tested = self.targets.take(split.test)
+        figures = tested.loss.figures(scores)
+        if self.scores_groups:
+            figures["group_auc"] = metrics.group_auc(tested.loss.strata, softmax(scores)[0], tested.groups)
+        log.debug("%s: %s at C = %.3g", candidate.name, figures, head.report["c"])
+        return Outcome(figures, scores if self.keeps_scores else None)
+
+
+def take_items(catalog: Catalog, places: np.ndarray) -> Catalog:
+    return replace(catalog, items=[catalog.items[place] for place in places])
+
+
+def _with_c(options: HeadOptions, targets: Targets) -> HeadOptions:
+    """With a C, if there are too few items for cross-validation to choose one."""
+    available, words = targets.rarest()
+    if options.c or available >= 2:
+        return options
+    log.warning("in training, %s, too few to choose C, so it is %g", words, C_WITHOUT_FOLDS)
+    return replace(options, c=C_WITHOUT_FOLDS)
 
 
 def summary(by_split: list[Figures], independent: int) -> dict[str, object]:
@@ -122,3 +179,21 @@ def summary(by_split: list[Figures], independent: int) -> dict[str, object]:
         means[name] = float(np.mean(values)) if values else None
         errors[name] = float(np.std(values, ddof=1) / np.sqrt(count)) if count > 1 else None
     return {**means, "standard_errors": errors}
+
+
+@contextmanager
+def each_message_once() -> Iterator[None]:
+    """Every split would repeat the same warnings."""
+    seen = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        key = record.msg if record.levelno >= logging.WARNING else record.getMessage()
+        new = key not in seen or record.levelno == logging.DEBUG
+        seen.add(key)
+        return new
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)

@@ -1,145 +1,175 @@
-"""evaluate: how well recipes classify labelled descriptors, or how well a kernel retrieves."""
+"""evaluate on labelled items: its splits, its report, and the best line's predictions and pipeline."""
 
 from __future__ import annotations
 
-import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvcli.engine.job import Job
-from fvcli.engine.unreadable import drop_unreadable
+from fvcli.encode.vectors import Vectors
+from fvcli.engine.executor import Machine
 from fvcli.errors import FvError, UsageError
-from fvcli.io.arrays import Container
-from fvcli.io.containers import kind_of, open_container
-from fvcli.io.read.files import Files
-from fvcli.io.read.labels import label_names
-from fvcli.io.read.opening import InputOptions
-from fvcli.io.read.selection import select
-from fvcli.io.source import reading
-from fvcli.learn.compare import Candidate, Comparison, summary
-from fvcli.learn.cross_validation import FOLDS
+from fvcli.io.item_table import ItemTable
+from fvcli.io.read.catalog import Catalog
+from fvcli.io.write.publish import Output
+from fvcli.learn.compare import Candidate, Comparison, Outcome, each_message_once, summary, take_items
+from fvcli.learn.head import save_head
+from fvcli.learn.losses import Loss
+from fvcli.learn.marks import Contents, descriptor_contents, vector_marks
 from fvcli.learn.options import SplitOptions
-from fvcli.learn.report import write_comparison, write_retrieval
-from fvcli.learn.splits import Split, Targets
-from fvcli.learn.train import targets_of
-from fvcli.search.pairs import read_answers
-from fvcli.search.retrieval import Rankings, answers_by_label, retrieval_figures
+from fvcli.learn.predict import Predictions
+from fvcli.learn.report import write_comparison
+from fvcli.learn.splits import (
+    FOLDS,
+    Split,
+    few_shots,
+    given_folds,
+    require_apart,
+    stratified_folds,
+    without_copies,
+)
+from fvcli.learn.targets import Targets, left_out_words, usable_items
+from fvcli.mixture.base import softmax
 
-log = logging.getLogger("fvcli")
 SHOT_REPEATS = 5
 
 
-def evaluate_descriptors(
-    job: Job,
-    inputs: Sequence[str],
+class Outputs(NamedTuple):
+    report: Output
+    head: Output | None = None
+    predictions: Output | None = None
+
+
+class Division(NamedTuple):
+    splits: list[Split]
+    independent: int  # how many of them count towards a standard error
+    words: str
+    copies: int = 0  # of training items, which a given split would have tested
+
+
+def evaluate(
+    items: Catalog | Vectors,
     candidates: list[Candidate],
+    regression: bool,
     splitting: SplitOptions,
-    options: InputOptions,
+    sides: Split | None,
+    outputs: Outputs,
+    machine: Machine,
 ) -> None:
-    catalog = job.catalog(inputs, options)
-    output = job.start()
-    catalog.require_unique_names()
-    drop_unreadable(catalog, catalog.require(None), job.machine)
-    targets = targets_of(catalog.labels, catalog.groups)
-    splits, independent, method = _splits(targets, splitting)
+    """`sides` are the places that --train and --test choose. Other items then take no part."""
+    skip_report = items.skip_report if isinstance(items, Catalog) else {}
+    table = items.table if regression else items.table.without("events")
+    places = np.arange(len(table))
+    if sides:
+        require_apart(sides, table)
+        places = np.union1d(*sides)
+    usable, left_out = usable_items(table.take(places))
+    places = places[usable]
+    table = table.take(places)
+    if sides:
+        sides = Split(*(np.flatnonzero(np.isin(places, side)) for side in sides))
+
+    items, contents = _with_contents(items, places, machine)
+    targets = Targets.of(table, regression, contents.copies())
+    if sides or splitting.fold_column:
+        division = _given_splits(table, targets, sides, contents)
+    else:
+        division = _drawn_splits(targets, splitting)
+    left_out["copies"] = division.copies
+
+    scores_groups = bool(table.groups) and targets.groups_have_one_class
+    comparison = Comparison(items, targets, outputs.report, bool(outputs.predictions), scores_groups)
+    with each_message_once():
+        outcomes = comparison.run(candidates, division.splits, machine)
+        results = [_result(candidate, outcomes[candidate.name], division) for candidate in candidates]
+        best = candidates[_best_line(results, targets.loss)]
+        method = f"{targets.describe()}, {division.words}{left_out_words(left_out)}"
+        report = {"results": results, "method": method, "best": best.name, "left_out": left_out}
+        write_comparison(outputs.report, report | skip_report, _closing(best, outputs.head))
+        if outputs.predictions:
+            _predictions(table, targets.loss, division.splits, outcomes[best.name]).write(outputs.predictions)
+        if outputs.head:
+            save_head(outputs.head, comparison.fit_all(best, machine))
+
+
+def _with_contents(
+    items: Catalog | Vectors, places: np.ndarray, machine: Machine
+) -> tuple[Catalog | Vectors, Contents]:
+    """The items at `places`, and the marks by which their copies are known."""
+    if isinstance(items, Vectors):
+        vectors = items.part(places)
+        return vectors, vector_marks(vectors, machine)[1]
     # The bad items are gone, and every split must keep all the others.
-    comparison = Comparison(replace(catalog, skipping=False), targets, job.machine, output)
-    with _each_message_once():
-        figures = comparison.run(candidates, splits)
-    results = [
-        {
-            "recipe": candidate.name,
-            **summary(figures[candidate.name], independent),
-            "commands": candidate.commands,
-        }
-        for candidate in candidates
-    ]
-    groups = f" and {len(targets.members)} groups" if targets.grouped else ""
-    data = f"{len(catalog.items)} items in {len(targets.classes)} classes{groups}"
-    write_comparison(output, {"results": results, "method": f"{data}, {method}", **catalog.skip_report})
+    catalog = replace(take_items(items, places), skipping=False)
+    return catalog, descriptor_contents(catalog, catalog.require(None), machine)
 
 
-def _splits(targets: Targets, options: SplitOptions) -> tuple[list[Split], int, str]:
-    """The splits, how many of them are independent, and the words for them."""
+def _drawn_splits(targets: Targets, options: SplitOptions) -> Division:
     random = np.random.default_rng(options.seed)
     if options.shots:
+        if not targets.loss.class_names:
+            raise UsageError("--shots counts the items of a class, and a regression has none", "Use --folds.")
         repeats = options.repeats or SHOT_REPEATS
-        splits = [targets.shots(options.shots, random) for _ in range(repeats)]
+        splits = [few_shots(targets, options.shots, random) for _ in range(repeats)]
         words = "1 split that trains" if repeats == 1 else f"{repeats} splits that train"
-        return splits, repeats, f"{words} on {options.shots} a class"
-    label, available = targets.rarest()
+        return Division(splits, repeats, f"{words} on {options.shots} a class")
+    available, rarest = targets.rarest()
     count = options.folds or max(min(FOLDS, available), 2)
     if available < count:
-        things = f"{available} {'group' if targets.grouped else 'item'}{'s' * (available > 1)}"
-        remedy = "Lower --folds." if available > 1 else "Leave that class out with --select."
-        raise FvError(f"class {label!r} has {things}, too few for {count} folds", remedy)
+        remedy = "Lower --folds." if available > 1 else "Add more, or leave a rare class out with --select."
+        raise FvError(f"{rarest}, too few for {count} folds", remedy)
     repeats = options.repeats or 1
-    splits = [split for _ in range(repeats) for split in targets.folds(count, random)]
+    splits = [split for _ in range(repeats) for split in stratified_folds(targets, count, random)]
     # A repeat tests the same items again, so it steadies the error's estimate but does not shrink it.
-    return splits, count, f"{count} folds" + (f", {repeats} times" if repeats > 1 else "")
+    return Division(splits, count, f"{count} folds" + (f", {repeats} times" if repeats > 1 else ""))
 
 
-@contextmanager
-def _each_message_once() -> Iterator[None]:
-    """Every split would repeat the same warnings."""
-    seen = set()
-
-    def is_new(record: logging.LogRecord) -> bool:
-        key = record.msg if record.levelno >= logging.WARNING else record.getMessage()
-        new = key not in seen or record.levelno == logging.DEBUG
-        seen.add(key)
-        return new
-
-    log.addFilter(is_new)
-    try:
-        yield
-    finally:
-        log.removeFilter(is_new)
-
-
-def is_retrieval(files: Files, inputs: Sequence[str]) -> bool:
-    """Whether the `inputs` are one kernel, or its neighbours."""
-    path = inputs[0]
-    if len(inputs) > 1 or os.path.isdir(path) or not (path == "-" or os.path.exists(path)):
-        return False
-    source = files.find(path)
-    try:
-        with reading(source.name):
-            return kind_of(open_container(source)) in ("kernel", "neighbours")
-    except FvError:
-        return False  # a table may need the input options; reading it with them reports any fault
+def _given_splits(table: ItemTable, targets: Targets, sides: Split | None, contents: Contents) -> Division:
+    given = [sides] if sides else given_folds(table)
+    splits = [without_copies(split, contents.certain()) for split in given]
+    for split in splits:
+        require_apart(split, table)
+        available, rarest = targets.take(split.train).rarest()
+        if not available:
+            remedy = "Change the split, or leave a rare class out with --select."
+            raise FvError(f"on the training side of the given split, {rarest}", remedy)
+        if not len(split.test):
+            cause = "each item on the test side has no label, no descriptors, or a copy on the training side"
+            raise FvError(cause, "Change the split.")
+    copies = sum(len(before.test) - len(after.test) for before, after in zip(given, splits, strict=True))
+    words = f"{len(splits)} given folds"
+    if sides:
+        words = f"1 given split that trains on {len(splits[0].train)} and tests {len(splits[0].test)}"
+    return Division(splits, len(splits), words, copies)
 
 
-def evaluate_retrieval(job: Job, file: str, options: InputOptions, truth: str | None = None) -> None:
-    container = job.files.open_whole(file)
-    rankings = Rankings.of(container)
-    rows = select(job.files, rankings.queries, options.select)
-    if truth and (options.labels or options.folder_labels):
-        raise UsageError("--truth and the labels both give the right answers", "Leave one out.")
-    if truth:
-        answers = read_answers(job.files, truth, rankings.queries, rankings.candidates)
-    else:
-        answers = answers_by_label(*_labels(job.files, container, rankings, options))
-    output = job.start()
-    job.machine.admit(held=40 * rankings.depth)  # a row, its order and their temporaries
-    figures = retrieval_figures(rankings, rows, [answers[row] for row in rows])
-    write_retrieval(output, {"results": [{"recipe": container.source.name, **figures}]})
+def _result(candidate: Candidate, outcomes: list[Outcome], division: Division) -> dict[str, Any]:
+    figures = summary([outcome.figures for outcome in outcomes], division.independent)
+    return {"recipe": candidate.name, **figures, "commands": candidate.commands}
 
 
-def _labels(files: Files, container: Container, rankings: Rankings, options: InputOptions) -> list[list[str]]:
-    """Those of the rows and those of the columns: from the options, or else from the file."""
-    names = list(dict.fromkeys(rankings.queries + rankings.candidates))
-    # A kernel's rows may be any selection of the items, so labels must go by name and not by position.
-    given = label_names(files, options, names, list(range(len(names))), sorted_by_name=True).labels
-    if given:
-        by_name = dict(zip(names, given, strict=True))
-        return [[by_name[name] for name in side] for side in (rankings.queries, rankings.candidates)]
-    with reading(container.source.name):
-        stored = [container.texts(key) or [] for key in ("row_labels", "column_labels")]
-        if list(map(len, stored)) != [len(rankings.queries), len(rankings.candidates)]:
-            raise FvError("its items have no labels", "Add --truth PAIRS, --labels FILE or --folder-labels.")
-    return stored
+def _best_line(results: list[dict[str, Any]], loss: Loss) -> int:
+    """A tie goes to the earlier line."""
+    figures = [result[loss.best_by] for result in results]
+    return int(np.argmax([-np.inf if figure is None else round(figure, 9) for figure in figures]))
+
+
+def _closing(best: Candidate, head: Output | None) -> str:
+    if head:
+        return f"The best line ({best.name}), fitted on all the items, goes to {head.target}."
+    return f"To fit the best line ({best.name}) on all the items, add --save FILE."
+
+
+def _predictions(table: ItemTable, loss: Loss, splits: list[Split], outcomes: list[Outcome]) -> Predictions:
+    """For each tested item. One that several splits test gets the mean of their probabilities or numbers."""
+    sums = np.zeros((len(table), loss.outputs))
+    tests = np.zeros(len(table))
+    for split, (_, scores) in zip(splits, outcomes, strict=True):
+        assert scores is not None
+        sums[split.test] += softmax(scores)[0] if loss.class_names else scores
+        tests[split.test] += 1
+    tested = np.flatnonzero(tests)
+    means = sums[tested] / tests[tested, None]
+    with np.errstate(divide="ignore"):
+        return Predictions(table.take(tested), np.log(means) if loss.class_names else means, loss.class_names)

@@ -35,8 +35,9 @@ def item_likelihoods(catalog: Catalog, model: Model, machine: Machine) -> np.nda
             for span, own in zip(block.spans, sums, strict=True):
                 place += span.opens_item
                 likelihoods[place] += own
-    for place in np.flatnonzero(~np.isfinite(likelihoods).all(axis=1))[:1]:
-        cause = f"{catalog.items[place].place}: it is too far from the model for float64"
+    overflowed = ~np.isfinite(likelihoods).all(axis=1)
+    if overflowed.any():
+        cause = f"{catalog.items[overflowed.argmax()].place}: it is too far from the model for float64"
         raise FvError(cause, "Check its units.")
     return likelihoods
 

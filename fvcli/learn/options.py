@@ -8,9 +8,9 @@ from fvcli.errors import UsageError
 
 
 @dataclass(frozen=True)
-class ClassifierOptions:
+class HeadOptions:
     c: float | None = None  # None chooses it by cross-validation
-    balance: bool = False
+    balance: bool = False  # of a classifier
     seed: int = 0
 
 
@@ -21,8 +21,18 @@ class SplitOptions:
     folds: int | None = None
     shots: int | None = None
     repeats: int | None = None
+    train: tuple[str, ...] = ()  # written as for --select
+    test: tuple[str, ...] = ()
+    fold_column: str | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.folds and self.shots:
-            raise UsageError("--folds and --shots are two ways to split", "Leave one out.")
+        if bool(self.train) != bool(self.test):
+            raise UsageError("--train and --test go together", "Give both.")
+        ways = {"--folds": self.folds, "--shots": self.shots}
+        given = {"--train": self.train, "--fold-column": self.fold_column}
+        chosen = [name for name, value in (ways | given).items() if value]
+        if len(chosen) > 1:
+            raise UsageError(f"{chosen[0]} and {chosen[1]} are two ways to split", "Leave one out.")
+        if self.repeats and any(given.values()):
+            raise UsageError(f"--repeats draws new splits, and {chosen[0]} gives one", "Leave --repeats out.")

@@ -1,141 +1,206 @@
-"""predict: classes from a classifier or by Bayes' rule, or log-likelihoods under a mixture."""
+"""predict: a head's answers, classes by Bayes' rule, or log-likelihoods; and how good the answers are."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import fields
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from fvcli.encode.vectors import open_vectors
-from fvcli.engine.job import Job
-from fvcli.errors import FvError, UsageError, listing
-from fvcli.io.containers import kind_of
-from fvcli.io.read.arguments import split_path
-from fvcli.io.read.labels import LabelOptions, sort_labels
-from fvcli.io.read.opening import InputOptions
-from fvcli.io.write.existing import Existing
+from fvcli.encode.vectors import Vectors
+from fvcli.engine.executor import Machine
+from fvcli.errors import FvError, listing
+from fvcli.io.item_table import ItemTable
+from fvcli.io.read.catalog import Catalog
+from fvcli.io.read.labels import require_distinct, sort_labels
+from fvcli.io.read.options import LabelOptions
 from fvcli.io.write.publish import Output
 from fvcli.io.write.readable import aligned
-from fvcli.io.write.spreadsheet import as_text, write_row
-from fvcli.learn import metrics
-from fvcli.learn.classifier import Classifier, read_classifier
+from fvcli.io.write.tables import Column, write_table
+from fvcli.learn.head import Head
 from fvcli.learn.likelihoods import item_likelihoods
-from fvcli.learn.train import marks, probabilities
+from fvcli.learn.losses import LOSSES
+from fvcli.learn.marks import SHORT, group_mark, piece_bytes, piece_items, vector_marks
+from fvcli.learn.report import figure_words
+from fvcli.learn.targets import events_of, is_empty, left_out_words
 from fvcli.mixture.base import softmax
-from fvcli.mixture.file import load_model
 from fvcli.mixture.model import Model
+from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
-MOST_MATRIX_CLASSES = 30
+MAX_MATRIX_CLASSES = 30
 
 
-def predict(job: Job, inputs: Sequence[str], model: str, reading: InputOptions) -> None:
-    container = job.files.open_whole(split_path(model)[0])
-    if kind_of(container) == "classifier":
-        _classify_vectors(job, inputs, read_classifier(container), model, reading)
-    else:
-        _score_items(job, inputs, load_model(job.files, model), reading)
+@dataclass(frozen=True)
+class Predictions:
+    table: ItemTable
+    scores: np.ndarray  # (items, outputs); NaN for an item with no descriptors, which gets no answer
+    classes: tuple[str, ...]
+    loss: str = "logistic"
+    seen: np.ndarray | None = None  # (items,) whether training saw the item, a copy of it, or its group
+
+    @property
+    def answered(self) -> np.ndarray:
+        return ~np.isnan(self.scores[:, 0])
+
+    def write(self, output: Output) -> None:
+        """Each item's likeliest class and its probability of each, or else its number."""
+        titles = ["label", *(f"p_{label}" for label in self.classes)] if self.classes else ["prediction"]
+        write_table(output, ["name", *titles], self._runs(len(titles)))
+
+    def _runs(self, width: int) -> Iterator[list[Column]]:
+        """Runs of lines that have answers, and of lines that are blank after the name."""
+        answered = self.answered
+        for start, stop in pairwise([0, *np.flatnonzero(np.diff(answered)) + 1, len(answered)]):
+            names, scores = self.table.names[start:stop], self.scores[start:stop]
+            if not answered[start]:
+                yield [names, *[[""] * len(names)] * width]
+            elif self.classes:
+                yield [names, [self.classes[best] for best in scores.argmax(axis=1)], softmax(scores)[0]]
+            else:
+                yield [names, scores]
+
+    def figures(self, options: LabelOptions) -> dict[str, Any] | None:
+        """How good they are, which also goes to the log. None if the true answers are not known."""
+        table = self.table if self.loss == "cox" else self.table.without("events")
+        places = np.array(table.labelled(), int)
+        if not len(places):
+            return None
+        if self.loss == "cox" and not table.get("events"):
+            log.warning("the c-index needs --event-column or --censored-column")
+            return None
+        left_out = {"unlabelled": len(table) - len(places), "empty": int(np.sum(~self.answered[places]))}
+        places = places[self.answered[places]]
+        if self.classes and (unknown := sorted(set(table.labels or []) - {"", *self.classes})):
+            require_distinct([*self.classes, *unknown], options)  # or `Cat` would count against `cat`
+        fair = self._unseen(places)
+        left_out["seen"] = len(places) - len(fair)
+        counts = {"items": len(fair), "left_out": left_out}
+        if not len(fair):
+            log.warning("no item is left to score%s", left_out_words(left_out))
+            return dict.fromkeys(LOSSES[self.loss].figure_names) | counts
+
+        scored = table.take(fair)
+        truth = scored.labels or []
+        figures = LOSSES[self.loss].of(truth, events_of(scored), self.classes).figures(self.scores[fair])
+        lines = [f"{figure_words(figures, decimals=2)} on {len(fair)} items{left_out_words(left_out)}"]
+        if self.classes:
+            predicted = [self.classes[best] for best in self.scores[fair].argmax(axis=1)]
+            right = sum(true == guess for true, guess in zip(truth, predicted, strict=True))
+            first, *others = figure_words(figures, decimals=2).split(", ")
+            lines = [", ".join([f"{first} ({right} of {len(fair)})", *others]) + left_out_words(left_out)]
+            lines += _confusion(truth, predicted, self.classes)
+        log.info("%s", "\n".join(lines))
+        return figures | counts
+
+    def _unseen(self, places: np.ndarray) -> np.ndarray:
+        """Those of the `places` that make a fair test."""
+        if self.seen is None or not self.seen[places].any():
+            return places
+        seen = places[self.seen[places]]
+        groups = {self.table.groups[place] for place in seen} - {""} if self.table.groups else set()
+        if groups:
+            remark = "the figures leave out %d items of %d groups that training saw"
+            log.warning(remark, len(seen), len(groups))
+        elif len(seen) < len(places):
+            remark = (
+                "%d of these %d items are training items or copies of them, and the figures leave them out"
+            )
+            log.warning(remark, len(seen), len(places))
+        else:  # nobody takes this for a test, and it shows whether training could fit them
+            log.warning(
+                "all %d items are training items, so the figures show the fit and are no test", len(seen)
+            )
+            return places
+        return places[~self.seen[places]]
 
 
-def _classify_vectors(
-    job: Job, inputs: Sequence[str], classifier: Classifier, classifier_file: str, reading: InputOptions
-) -> None:
-    naming = {"select", *(field.name for field in fields(LabelOptions))}
-    for field in fields(reading):
-        if field.name not in naming and getattr(reading, field.name) != field.default:
-            option = f"--{field.name.replace('_', '-')}"
-            raise UsageError(f"{option} is for descriptors, and a classifier takes vectors")
-    files = [open_vectors(job.files, path).choose(job.files, reading) for path in inputs]
-    output = job.start()
-    length = classifier.coefficients.shape[1]
-    for vectors in files:
-        vectors.require_like(
-            classifier_file, length, classifier.model, classifier.vector_options, classifier.stages
-        )
-    names = [name for vectors in files for name in vectors.names]
-    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+def predict_with_head(head: Head, files: list[Vectors], machine: Machine) -> Predictions:
+    """For vectors that are known to be like the head's own."""
+    table = ItemTable.join([vectors.table for vectors in files])
+    if repeated := [repr(name) for name, count in Counter(table.names).items() if count > 1]:
         raise FvError(f"several items are named {listing(repeated)}", "Encode them with --names path.")
-    # The probabilities are kept for the AUC, and exist twice while they are joined.
-    job.machine.admit(held=classifier.coefficients.nbytes + 16 * len(names) * len(classifier.classes))
-    chances = np.concatenate([probabilities(classifier, vectors) for vectors in files])
-    write_classes(output, names, classifier.classes, chances)
-
-    truth = [label for vectors in files for label in vectors.labels or []]
-    if len(truth) < len(names):
-        return
-    _report(truth, classifier.classes, chances)
-    if seen := sum(mark in classifier.training_marks for vectors in files for mark in marks(vectors)):
-        remark = "%d of these %d items are the classifier's own training items, which flatter its figures"
-        log.warning(remark, seen, len(names))
+    # The scores exist as they come, as they are joined, and as probabilities.
+    held = head.coefficients.nbytes + 32 * len(table) * len(head.intercepts)
+    scores = np.concatenate([head_scores(head, vectors, machine, held) for vectors in files])
+    seen = np.concatenate([_seen(head, vectors, machine) for vectors in files]) if table.labels else None
+    predictions = Predictions(table, scores, head.classes, head.loss, seen)
+    _warn_of_empty(table.names, ~predictions.answered)
+    return predictions
 
 
-def _score_items(job: Job, inputs: Sequence[str], model: Model, reading: InputOptions) -> None:
-    catalog = job.catalog(inputs, reading)
-    output = job.start()
+def head_scores(head: Head, vectors: Vectors, machine: Machine, held: int = 0) -> np.ndarray:
+    """(items, outputs), with NaN for an empty item."""
+    step = piece_items(vectors)
+    task_bytes = piece_bytes(vectors) + 32 * min(step, len(vectors.rows)) * len(head.intercepts)
+    parts = []
+    with (
+        machine.local.executor(task_bytes, held=held) as executor,
+        progress("predict", len(vectors.rows), "vectors") as advance,
+    ):
+        for scores in executor.map(partial(_part_scores, head), vectors.parts(step)):
+            parts.append(scores)
+            advance(len(scores))
+    return np.concatenate(parts)
+
+
+def _part_scores(head: Head, part: Vectors) -> np.ndarray:
+    (values,) = part.pieces()
+    scores = head.scores(values)
+    # In a format with no counts, an empty item is known by its zeros. A short vector may be zero by chance.
+    by_zeros = part.counts is None and part.length >= SHORT
+    scores[~values.any(axis=1) if by_zeros else is_empty(part.table)] = np.nan
+    return scores
+
+
+def _seen(head: Head, vectors: Vectors, machine: Machine) -> np.ndarray:
+    named, contents = vector_marks(vectors, machine)
+    groups = vectors.groups or [""] * len(named)
+    seen_groups = {group for group in set(groups) if group and group_mark(group) in head.training_groups}
+    return np.array(
+        [
+            group in seen_groups or not head.training_marks.isdisjoint(marks)
+            for group, *marks in zip(groups, named, contents.certain(), strict=True)
+        ]
+    )
+
+
+def predict_with_classes(model: Model, catalog: Catalog, machine: Machine) -> Predictions:
+    """By Bayes' rule, under the classes that mle fitted."""
+    table = catalog.table
+    scores = _likelihoods(model, catalog, machine) + np.log(model.mixture.weights)
+    scores[is_empty(table)] = np.nan
+    return Predictions(table, scores, model.classes)
+
+
+def write_likelihoods(output: Output, model: Model, catalog: Catalog, machine: Machine) -> None:
+    likelihoods = _likelihoods(model, catalog, machine)[:, 0]
+    columns: list[Column] = [catalog.names, catalog.table.get("counts"), likelihoods]
+    write_table(output, ["name", "count", "log_likelihood"], [columns])
+
+
+def _likelihoods(model: Model, catalog: Catalog, machine: Machine) -> np.ndarray:
     model.check(catalog)
     catalog.require_unique_names()
-    if empty := [repr(item.name) for item in catalog.items if not item.rows]:
-        log.warning("%d items have no descriptors: %s", len(empty), listing(empty))
-    likelihoods = item_likelihoods(catalog, model, job.machine)
-    if len(model.classes) < 2:
-        write_likelihoods(output, catalog.names, [item.rows for item in catalog.items], likelihoods[:, 0])
-        return
-    chances = softmax(likelihoods + np.log(model.mixture.weights))[0]  # Bayes' rule
-    write_classes(output, catalog.names, model.classes, chances)
-    if catalog.labels:
-        _report(catalog.labels, model.classes, chances)
+    _warn_of_empty(catalog.names, [not item.rows for item in catalog.items])
+    return item_likelihoods(catalog, model, machine)
 
 
-def _report(truth: list[str], classes: tuple[str, ...], chances: np.ndarray) -> None:
-    predicted = [classes[i] for i in chances.argmax(axis=1)]
-    log.info("%s", "\n".join([_figures(truth, classes, chances), *_confusion(truth, predicted, classes)]))
-
-
-def _figures(truth: list[str], classes: tuple[str, ...], chances: np.ndarray) -> str:
-    # A label that the model does not know gets a number after its classes, and is never predicted.
-    numbers = {label: i for i, label in enumerate(dict.fromkeys([*classes, *truth]))}
-    targets = np.array([numbers[label] for label in truth])
-    accuracy = metrics.accuracy(targets, chances)
-    figures = [
-        f"accuracy {accuracy:.2%} ({round(accuracy * len(truth))} of {len(truth)})",
-        f"balanced accuracy {metrics.balanced_accuracy(targets, chances):.2%}",
-    ]
-    if (area := metrics.auc(targets, chances)) is not None:
-        figures.append(f"AUC {area:.4f}")
-    return ", ".join(figures)
+def _warn_of_empty(names: list[str], empty: Iterable[bool]) -> None:
+    if listed := [repr(name) for name, own in zip(names, empty, strict=True) if own]:
+        log.warning("%d items have no descriptors, and get no prediction: %s", len(listed), listing(listed))
 
 
 def _confusion(truth: list[str], predicted: list[str], classes: tuple[str, ...]) -> list[str]:
     pairs = Counter(zip(truth, predicted, strict=True))
-    if len(classes) > MOST_MATRIX_CLASSES:
+    if len(classes) > MAX_MATRIX_CLASSES:
         wrong = [f"  {true} -> {guess}: {n}" for (true, guess), n in pairs.most_common() if true != guess]
         return ["confusion, as true label -> predicted label: count", *wrong]
     rows = [["true \\ predicted", *classes]]
     rows += [[true, *(str(pairs[true, guess]) for guess in classes)] for true in sort_labels(truth)]
     return ["confusion matrix:", *(f"  {line}" for line in aligned(rows))]
-
-
-def is_earlier(found: Existing) -> bool:
-    """A table of labels also starts `name,label`, but it has no probabilities after them."""
-    header = found.header
-    if header[:2] == ["name", "label"]:
-        return len(header) > 2 and all(title.startswith("p_") for title in header[2:])
-    return header == ["name", "count", "log_likelihood"]
-
-
-def write_classes(output: Output, names: list[str], classes: tuple[str, ...], chances: np.ndarray) -> None:
-    """Each item's likeliest class, and its `chances` (items, classes) of each."""
-    with output.publish() as file:
-        write_row(file, output.format, ["name", "label", *(f"p_{label}" for label in classes)])
-        for name, row in zip(names, chances, strict=True):
-            write_row(file, output.format, [as_text(name), as_text(classes[row.argmax()]), *row.tolist()])
-
-
-def write_likelihoods(output: Output, names: list[str], counts: list[int], likelihoods: np.ndarray) -> None:
-    with output.publish() as file:
-        write_row(file, output.format, ["name", "count", "log_likelihood"])
-        for name, count, likelihood in zip(names, counts, likelihoods.tolist(), strict=True):
-            write_row(file, output.format, [as_text(name), count, likelihood])

@@ -1,42 +1,60 @@
-"""What evaluate writes: a small table for people, or the same figures as JSON."""
+"""Figures as text: evaluate's table for people, or the same as JSON."""
 
 from __future__ import annotations
 
-import re
-from typing import Any
+from typing import Any, NamedTuple
 
-from fvcli.io.write.existing import Existing
 from fvcli.io.write.publish import Output
 from fvcli.io.write.readable import aligned
 from fvcli.io.write.records import write_json
 
-TITLES = {"accuracy": "accuracy", "balanced_accuracy": "balanced", "auc": "AUC", "group_auc": "AUC by group"}
+
+class Style(NamedTuple):
+    title: str  # of its column
+    words: str  # in a sentence
+    percent: bool = False  # in evaluate's table
+    format: str = ".3f"  # where it is no percentage
 
 
-def is_earlier(found: Existing) -> bool:
-    return found.first_key == "results" or bool(re.match(rb"recipe +accuracy |queries +mAP ", found.head))
+STYLES = {
+    "accuracy": Style("accuracy", "accuracy", percent=True),
+    "balanced_accuracy": Style("balanced", "balanced accuracy", percent=True),
+    "auc": Style("AUC", "AUC", percent=True, format=".4f"),
+    "group_auc": Style("AUC by group", "AUC by group", percent=True, format=".4f"),
+    "r2": Style("R2", "R2"),
+    "spearman": Style("Spearman", "Spearman"),
+    "rmse": Style("RMSE", "RMSE", format=".4g"),
+    "c_index": Style("c-index", "c-index"),
+}
 
 
-def write_comparison(output: Output, report: dict[str, Any]) -> None:
+def figure_words(figures: dict[str, Any], decimals: int) -> str:
+    """The figures that have a value, for a sentence. An accuracy is a percentage with so many `decimals`."""
+    words = []
+    for name, value in figures.items():
+        if value is not None:
+            format = f".{decimals}%" if name.endswith("accuracy") else STYLES[name].format
+            words.append(f"{STYLES[name].words} {value:{format}}")
+    return ", ".join(words)
+
+
+def write_comparison(output: Output, report: dict[str, Any], closing: str) -> None:
+    """`closing` is the table's last line."""
     if output.format == "json":
         write_json(output, report)
         return
     results = report["results"]
-    figures = [name for name in TITLES if name in results[0]]
-    rows = [["recipe", *(TITLES[name] for name in figures)]]
+    styles = {name: style for name, style in STYLES.items() if name in results[0]}
+    rows = [["recipe", *(style.title for style in styles.values())]]
     for result in results:
-        cells = [_percent(result[name], result["standard_errors"][name]) for name in figures]
+        cells = [
+            _cell(result[name], result["standard_errors"][name], style) for name, style in styles.items()
+        ]
         rows.append([result["recipe"], *cells])
-    # Balanced accuracy, since plain accuracy rewards ignoring a rare class. A tie goes to the earlier line.
-    best = max(results, key=lambda result: round(result["balanced_accuracy"], 9))
-    lines = [
-        *aligned(rows),
-        "",
-        f"Percent and standard error, for {report['method']}.",
-        f"To fit the best line ({best['recipe']}) on all the items:",
-        *(f"  {command}" for command in best["commands"]),
-    ]
-    _write_lines(output, lines)
+    what = "Percent" if "accuracy" in styles else "Figures"
+    if any(error is not None for error in results[0]["standard_errors"].values()):
+        what = "Percent and standard error" if "accuracy" in styles else "Means and standard errors"
+    write_lines(output, [*aligned(rows), "", f"{what}, for {report['method']}.", closing])
 
 
 def write_retrieval(output: Output, report: dict[str, Any]) -> None:
@@ -47,15 +65,14 @@ def write_retrieval(output: Output, report: dict[str, Any]) -> None:
     titles = ["queries", "mAP", *(f"recall at {k}" for k in result["recall"])]
     figures = [result["map"], *result["recall"].values()]
     cells = ["-" if figure is None else f"{figure:.1%}" for figure in figures]
-    _write_lines(output, aligned([titles, [str(result["queries"]), *cells]]))
+    write_lines(output, aligned([titles, [str(result["queries"]), *cells]]))
 
 
-def _percent(figure: float | None, error: float | None) -> str:
-    if figure is None:
-        return "-"
-    return f"{100 * figure:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
+def _cell(figure: float | None, error: float | None, style: Style) -> str:
+    known = [number for number in (figure, error) if number is not None]
+    return " ± ".join(f"{100 * n:.1f}" if style.percent else format(n, style.format) for n in known) or "-"
 
 
-def _write_lines(output: Output, lines: list[str]) -> None:
+def write_lines(output: Output, lines: list[str]) -> None:
     with output.publish() as file:
         file.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))

@@ -1,88 +1,124 @@
-"""Training a classifier on labelled vectors, or on their kernel when that is smaller."""
+"""Training a classifier or a regressor on labelled vectors, or on their kernel when that is smaller."""
 
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
 from fvcli.batch import Rows
-from fvcli.encode.vectors import Vectors, open_vectors
-from fvcli.engine.executor import Machine
-from fvcli.engine.job import Job
-from fvcli.errors import FvError, listing, located
-from fvcli.io.read.labels import sort_labels
-from fvcli.io.read.opening import InputOptions
-from fvcli.io.write.spreadsheet import is_number
-from fvcli.learn.classifier import Classifier, save_classifier
-from fvcli.learn.cross_validation import FOLDS, STRENGTHS, CrossValidation
-from fvcli.learn.logistic import TILE_VALUES, Dual, Point, Primal, Problem, Space
-from fvcli.learn.options import ClassifierOptions
-from fvcli.learn.splits import Targets
+from fvcli.encode.vectors import Vectors
+from fvcli.engine.executor import Executor, Machine
+from fvcli.errors import FvError, UsageError, located
+from fvcli.learn.cross_validation import STRENGTHS, CrossValidation
+from fvcli.learn.head import Head
+from fvcli.learn.losses import Logistic
+from fvcli.learn.marks import group_mark, piece_bytes, piece_items, vector_marks
+from fvcli.learn.options import HeadOptions
+from fvcli.learn.report import figure_words
+from fvcli.learn.solver import TILE_VALUES, Dual, Point, Primal, Problem, Space
+from fvcli.learn.splits import FOLDS, stratified_folds
+from fvcli.learn.targets import Targets, left_out_words, usable_items
 from fvcli.mixture.moments import Moments, total
 from fvcli.progress import progress
 from fvcli.search.products import Product, sides
 
-EXACT = 1e-12  # the last fit's tolerance
-FEW_CLASSES = 10  # up to this many different numbers may well be grades or codes
-MARK_VALUES = 256
 log = logging.getLogger("fvcli")
+EXACT = 1e-12  # the last fit's tolerance
+# C times the vectors' variance. Beyond this, or under its inverse, one term of the objective is all rounding.
+MAX_STRENGTH = 1e20
 
 
-def targets_of(labels: list[str] | None, groups: list[str] | None) -> Targets:
-    if not labels:
-        raise FvError("the items have no labels", "Add --labels FILE or --folder-labels.")
-    classes = sort_labels(labels)
-    if len(classes) < 2:
-        raise FvError(f"every item has the label {classes[0]!r}", "A classifier needs two classes.")
-    if _continuous(labels):
-        cause = f"the labels look continuous: {len(classes)} different numbers, such as {listing(classes, 3)}"
-        raise FvError(cause, "fvcli classifies. Put them in ranges or, if they are classes, give them names.")
-    return Targets.of(classes, labels, groups)
+def fit_head(vectors: Vectors, regression: bool, options: HeadOptions, machine: Machine) -> Head:
+    """A head for its own file, from the usable items. It knows them again, and what made their vectors."""
+    if not regression:
+        vectors = replace(vectors, table=vectors.table.without("events"))
+    with located(vectors.file):
+        places, left_out = usable_items(vectors.table)
+    vectors = vectors.part(places)
+    named, contents = vector_marks(vectors, machine)
+    with located(vectors.file):
+        targets = Targets.of(vectors.table, regression, contents.copies())
+    head = train(vectors, targets, options, machine)
+    _report(head, targets, left_out)
+    return replace(
+        head,
+        training_marks=frozenset([*named, *filter(None, contents.certain())]),
+        training_groups=frozenset(group_mark(group) for group in set(vectors.groups or ()) if group),
+        stages=vectors.stages,
+    )
 
 
-def _continuous(labels: list[str]) -> bool:
-    """Whether the labels are measurements, such as ages or doses, and not the numbers of classes."""
-    counts = Counter(labels)
-    if not all(map(is_number, counts)):
-        return False
-    values = sorted(map(float, counts))
-    if not all(value.is_integer() for value in values):
-        return len(counts) > FEW_CLASSES or 2 * len(counts) > len(labels)
-    numbering = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    return len(counts) > FEW_CLASSES and not numbering and min(counts.values()) == 1
+def _report(head: Head, targets: Targets, left_out: dict[str, int]) -> None:
+    held_out = {
+        name.removeprefix("cross_validated_"): value
+        for name, value in head.report.items()
+        if name.startswith("cross_validated_") and value is not None
+    }
+    checked = f", cross-validated {figure_words(held_out, decimals=1)}" if held_out else ""
+    log.info("%s%s: C = %.3g%s", targets.describe(), left_out_words(left_out), head.report["c"], checked)
+    if "accuracy" in held_out and not head.report["balanced"]:
+        commonest = np.bincount(targets.loss.strata).max() / len(targets.loss)
+        if held_out["accuracy"] <= commonest + 1e-9:  # a mean over folds is rounded
+            remark = "that is no better than always naming the commonest class, which gets %.1f%%"
+            log.warning(remark, 100 * commonest)
 
 
-def marks(vectors: Vectors) -> list[int]:
-    """A hash of each item's name and some of its values, by which predict knows a training item."""
-    stride = max(vectors.length // MARK_VALUES, 1)
-    samples = (row[::stride].astype("<f8") for piece in vectors.pieces() for row in piece)
-    return [
-        int.from_bytes(blake2b(name.encode() + sample.tobytes(), digest_size=8).digest(), "little") >> 1
-        for name, sample in zip(vectors.names, samples, strict=True)
-    ]
+def train(vectors: Vectors, targets: Targets, options: HeadOptions, machine: Machine) -> Head:
+    loss = targets.loss
+    if options.balance:
+        if not isinstance(loss, Logistic):
+            raise UsageError("--balance is for classes", "Leave it out.")
+        loss = loss.balanced()
+    folds = 0 if options.c else _fold_count(targets)
+    dual = vectors.length > len(loss)
+    held, task_bytes = _memory(vectors, loss.outputs, dual)
+    machine = machine.local
+    machine.admit(held, task_bytes)
+
+    standard = Standardised.of(vectors, machine)
+    c_unit = loss.c_factor / standard.spread**2  # the C that the solver counts as 1
+    strength = _given_strength(options.c, c_unit) if options.c else 0.0
+    space = _dual(standard, machine, held) if dual else _primal(standard)
+    report: dict[str, Any] = {"balanced": options.balance}
+    with machine.executor(task_bytes, held=held) as executor:
+        start = Point.zero(space.size, loss.outputs)
+        if folds:
+            splits = stratified_folds(targets, folds, np.random.default_rng(options.seed))
+            with progress("train", len(STRENGTHS), "values of C") as advance:
+                strength, figures, start = CrossValidation(space, loss, splits).choose(executor.map, advance)
+            report |= {f"cross_validated_{name}": value for name, value in figures.items()}
+        solution = Problem(space, loss, strength).solve(start, EXACT)
+        weights = _combine(standard, solution.coefficients, executor) if dual else solution.coefficients.T
+        weights /= standard.spread
+        coefficients, intercepts = loss.restore(weights, solution.intercepts - weights @ standard.centre)
+    report["c"] = options.c or strength * c_unit
+    vector_options = vectors.options or {}
+    return Head(loss.class_names, coefficients, intercepts, vectors.model, vector_options, report, loss.name)
 
 
-def probabilities(classifier: Classifier, vectors: Vectors) -> np.ndarray:
-    """(items, classes)."""
-    parts = []
-    with progress("predict", len(vectors.names), "vectors") as advance:
-        for piece in vectors.pieces():
-            parts.append(classifier.probabilities(piece))
-            advance(len(piece))
-    return np.concatenate(parts)
+def _fold_count(targets: Targets) -> int:
+    available, words = targets.rarest()
+    if available < 2:
+        raise FvError(f"{words}, too few to cross-validate", "Give -C, such as -C 100.")
+    return min(FOLDS, available)
+
+
+def _given_strength(c: float, c_unit: float) -> float:
+    least, most = c_unit / MAX_STRENGTH, c_unit * MAX_STRENGTH
+    if not least <= c <= most:
+        cause = f"-C {c:g} is out of range: for these vectors, it runs from {least:.0e} to {most:.0e}"
+        raise UsageError(cause, "Leave it out, and cross-validation chooses it.")
+    return c / c_unit
 
 
 @dataclass(frozen=True, kw_only=True)
 class Standardised(Vectors):
     """Vectors less their mean, at a total variance of 1.
 
-    Neither step changes the classifier. They free the choice of C from the data's units, and keep what
+    Neither step changes the fit. They free the choice of C from the data's units, and keep what
     all the vectors have in common from using up the digits of a float32 kernel.
     """
 
@@ -90,11 +126,12 @@ class Standardised(Vectors):
     spread: float
 
     @classmethod
-    def of(cls, vectors: Vectors) -> Standardised:
-        moments = total(Moments.of_rows(Rows(piece), full=False) for piece in vectors.pieces())
+    def of(cls, vectors: Vectors, machine: Machine) -> Standardised:
+        with machine.executor(piece_bytes(vectors)) as executor:
+            moments = total(executor.map(_moments, vectors.parts(piece_items(vectors))))
         spread = float(np.sqrt(moments.scatter.sum() / moments.rows))
         if not spread:
-            raise FvError("all the vectors are the same, so they cannot tell classes apart")
+            raise FvError("all the vectors are the same, so nothing can be learnt from them")
         if not np.isfinite(spread):
             raise FvError("the vectors' variance is beyond the range of float64", "Rescale them.")
         plain = {field.name: getattr(vectors, field.name) for field in fields(vectors)}
@@ -105,78 +142,29 @@ class Standardised(Vectors):
         values /= self.spread
         return values
 
-    def placed_pieces(self) -> Iterator[tuple[slice, np.ndarray]]:
-        start = 0
-        for piece in self.pieces():
-            yield slice(start, start + len(piece)), piece
-            start += len(piece)
+
+def _moments(part: Vectors) -> Moments:
+    (values,) = part.pieces()
+    return Moments.of_rows(Rows(values), full=False)
 
 
-def train(vectors: Vectors, targets: Targets, options: ClassifierOptions, machine: Machine) -> Classifier:
-    folds = 0 if options.c else _fold_count(targets)
-    count = len(targets.numbers)
-    dual = vectors.length > count
-    held, task_bytes = _memory(vectors, len(targets.classes), dual)
-    machine = machine.local
-    machine.admit(held, task_bytes)
-
-    standard = Standardised.of(vectors)
-    space = _dual(standard, machine, held) if dual else _primal(standard)
-    class_sizes = np.bincount(targets.numbers, minlength=len(targets.classes))
-    balanced = count / len(class_sizes) / class_sizes[targets.numbers]
-    weights = balanced if options.balance else np.ones(count)
-    report: dict[str, Any] = {"balanced": options.balance}
-    with machine.executor(task_bytes, held=held) as executor:
-        if options.c:
-            strength = options.c * standard.spread**2 / _two_class_factor(targets)
-            start = Point.zero(space.size, len(class_sizes))
-        else:
-            splits = targets.folds(folds, np.random.default_rng(options.seed))
-            with progress("classifier", len(STRENGTHS), "values of C") as advance:
-                validation = CrossValidation(space, targets.numbers, weights, splits)
-                strength, report["cross_validated_accuracy"], start = validation.choose(executor.map, advance)
-        solution = Problem(space, targets.numbers, strength * weights).solve(start, EXACT)
-        coefficients = _combine(standard, solution.coefficients) if dual else solution.coefficients.T
-        coefficients /= standard.spread
-        intercepts = solution.intercepts - coefficients @ standard.centre
-    if len(targets.classes) == 2:  # then the second class's score is the log-odds
-        coefficients = coefficients - coefficients[0]
-        intercepts = intercepts - intercepts[0]
-    report["c"] = options.c or strength / standard.spread**2 * _two_class_factor(targets)
-    return Classifier(targets.classes, coefficients, intercepts, vectors.model, vectors.options or {}, report)
-
-
-def _two_class_factor(targets: Targets) -> int:
-    """C as LIBLINEAR and scikit-learn count it, over C as the solver does.
-
-    For two classes they penalise one vector w. The solver has w / 2 and -w / 2, whose squares are half that.
-    """
-    return 2 if len(targets.classes) == 2 else 1
-
-
-def _fold_count(targets: Targets) -> int:
-    label, groups = targets.rarest()
-    if groups < 2:
-        cause = f"class {label!r} has only one {'group' if targets.grouped else 'item'}"
-        raise FvError(f"{cause}, too few to cross-validate", "Give -C, such as -C 100.")
-    return min(FOLDS, groups)
-
-
-def _memory(vectors: Vectors, classes: int, dual: bool) -> tuple[int, int]:
-    """The bytes that training holds throughout, and those of one fold's solver."""
+def _memory(vectors: Vectors, outputs: int, dual: bool) -> tuple[int, int]:
+    """The bytes that training holds throughout, and those of one of its tasks."""
     count = len(vectors.rows)
     data = count * count * vectors.dtype.itemsize if dual else 8 * count * vectors.length
-    point = 16 * min(count, vectors.length) * classes
-    result = 16 * vectors.length * classes  # and one piece's part of it
-    probabilities = 4 * count * classes
-    # Each fold keeps its last two solutions. A solver works with about ten points, and a few tiles.
-    return data + (2 * FOLDS + 2) * point + result, 10 * point + 2 * probabilities + 48 * TILE_VALUES
+    point = 16 * min(count, vectors.length) * outputs
+    result = 16 * vectors.length * outputs  # as it is solved and as it is kept
+    curvature = max(4 * outputs, 200) * count  # a classifier's probabilities, or Cox's risk sets
+    # Each fold keeps its best and last two solutions. A solver works with about ten points and a few tiles.
+    solving = 10 * point + 2 * curvature + 48 * TILE_VALUES
+    combining = piece_bytes(vectors) + 2 * result if dual else 0
+    return data + (3 * FOLDS + 2) * point + result, max(solving, combining)
 
 
 def _primal(vectors: Standardised) -> Space:
     values = np.empty((len(vectors.rows), vectors.length))
-    for items, piece in vectors.placed_pieces():
-        values[items] = piece
+    for start, piece in zip(range(0, len(values), piece_items(vectors)), vectors.pieces(), strict=True):
+        values[start : start + len(piece)] = piece
     return Primal(values)
 
 
@@ -188,32 +176,14 @@ def _dual(vectors: Standardised, machine: Machine, held: int) -> Space:
     return Dual(kernel)
 
 
-def _combine(vectors: Standardised, duals: np.ndarray) -> np.ndarray:
-    """(classes, F): the solution, which is the sum of the vectors weighted by `duals` (items, classes)."""
-    coefficients = np.zeros((duals.shape[1], vectors.length))
-    for items, piece in vectors.placed_pieces():
-        coefficients += duals[items].T @ piece
-    return coefficients
+def _combine(vectors: Standardised, duals: np.ndarray, executor: Executor) -> np.ndarray:
+    """(outputs, F): the sum of the vectors weighted by `duals` (items, outputs)."""
+    step = piece_items(vectors)
+    starts = range(0, len(duals), step)
+    parts = zip(vectors.parts(step), (duals[start : start + step] for start in starts), strict=True)
+    return total(executor.map(_weighted_sum, parts))
 
 
-def fit_classifier(job: Job, file: str, options: ClassifierOptions, reading: InputOptions) -> None:
-    vectors = open_vectors(job.files, file).choose(job.files, reading)
-    output = job.start()
-    with located(vectors.file):
-        targets = targets_of(vectors.labels, vectors.groups)
-    classifier = train(vectors, targets, options, job.machine)
-    save_classifier(
-        output, replace(classifier, training_marks=frozenset(marks(vectors)), stages=vectors.stages)
-    )
-
-    count = len(vectors.names)
-    held_out = classifier.report.get("cross_validated_accuracy")
-    groups = f" in {len(set(vectors.groups))} groups" if vectors.groups else ""
-    checked = "" if held_out is None else f", cross-validated accuracy {held_out:.1%}"
-    summary = f"{len(classifier.classes)} classes from {count} vectors{groups}"
-    log.info("%s: C = %.3g%s", summary, classifier.report["c"], checked)
-    commonest = max(Counter(vectors.labels).values()) / count
-    if held_out is not None and held_out <= commonest and not options.balance:
-        log.warning(
-            "that is no better than always naming the commonest class, which gets %.1f%%", 100 * commonest
-        )
+def _weighted_sum(work: tuple[Vectors, np.ndarray]) -> np.ndarray:
+    part, duals = work
+    return duals.T @ part.read()

@@ -3,59 +3,95 @@
 from __future__ import annotations
 
 import shlex
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import click
 
-from fvcli.cli.command import COUNT, Command, Given, Group, option
-from fvcli.cli.fit_classifier import CLASSIFIER
-from fvcli.cli.fit_gmm import MODEL
-from fvcli.cli.options.input import INPUT, LABELLING
+from fvcli.cli.command import Command, Given, Group, require_unused
+from fvcli.cli.fit_classifier import HEAD
+from fvcli.cli.fit_gmm import FITTING
+from fvcli.cli.fit_regressor import SURVIVAL
+from fvcli.cli.options.input import LABELS, ROWS
 from fvcli.cli.options.vector import VECTOR
 from fvcli.encode.options import vector_options
 from fvcli.errors import UsageError, located
 from fvcli.fit.options import FitOptions
-from fvcli.learn.options import ClassifierOptions
+from fvcli.learn.options import HeadOptions
 
 if TYPE_CHECKING:
     from fvcli.learn.compare import Candidate
 
-# VLAD with one centre sums each row's offset from it, so this is the plain mean of an item's rows.
-MEAN_POOLING = "-k 1 --preset vlad --pool mean --norm none"
-
-# Another model or reference could have seen the test items, and a range of K is several recipes.
-ONE_MODEL = Group("Model", MODEL).without("components", "init", "adapt", "means_only")
-FITTING = Group("Model", [option("-k --components", "", type=COUNT), *ONE_MODEL.options])
-ENCODING = VECTOR.without("reference")
-CLASSIFYING = CLASSIFIER.without("seed")
+# The mean needs a model only for the width of a row, so this is the cheapest one.
+MEAN_POOLING = "-k 1 --no-root --pca 0 --sample 1000 --preset mean"
+ENCODING = VECTOR.without("reference")  # another reference could have seen the test items
+TRAINING = HEAD.without("seed")  # a --try has one seed, among the fit's options
 
 
-def candidates(tries: tuple[str, ...], inputs: tuple[str, ...], reading: Given, seed: int) -> list[Candidate]:
-    """The default, mean pooling, and each of the `tries`."""
-    texts = [("default", ""), ("mean", MEAN_POOLING), *((text, text) for text in dict.fromkeys(tries))]
-    return [_candidate(name, text, inputs, reading, seed) for name, text in texts]
+@dataclass(frozen=True)
+class Recipes:
+    """What all of an evaluation's lines share."""
 
+    inputs: tuple[str, ...]
+    reading: Given
+    seed: int
+    kind: str | None  # of the head; a search has none
 
-def _candidate(name: str, text: str, inputs: tuple[str, ...], reading: Given, seed: int) -> Candidate:
-    from fvcli.learn.compare import Candidate
+    def for_descriptors(self, tries: tuple[str, ...], mean: str = MEAN_POOLING) -> list[Candidate]:
+        """The default, mean pooling, and each of the `tries`."""
+        texts = {"default": "", "mean": mean}
+        own = [self._candidate(text, text) for text in dict.fromkeys(tries) if text.strip()]
+        return [*(self._candidate(name, text) for name, text in texts.items()), *own]
 
-    with located(f"--try {text!r}"):
-        given = _parse(text)
-        if seed:
-            given.setdefault("seed", seed)
-        return Candidate(
-            name,
-            fit=FitOptions(**_own(FITTING, given)),
-            vector=vector_options(**_own(ENCODING, given)),
-            classifier=ClassifierOptions(**_own(CLASSIFYING, given), seed=given.get("seed", 0)),
-            commands=_commands(given, inputs, reading),
-            fitted_once=text == MEAN_POOLING,
-        )
+    def for_vectors(self, tries: tuple[str, ...]) -> list[Candidate]:
+        """The default and each of the `tries`, which can change only the head."""
+        own = [self._candidate(text, text, encoded=True) for text in dict.fromkeys(tries) if text.strip()]
+        return [self._candidate("default", "", encoded=True), *own]
+
+    def _candidate(self, name: str, text: str, encoded: bool = False) -> Candidate:
+        from fvcli.learn.compare import Candidate
+
+        with located(f"--try {text!r}"):
+            given = _parse(text)
+            if encoded:
+                require_unused("needs descriptors, and these are vectors", given, "c", "balance", "seed")
+            if given.get("balance") and self.kind != "classifier":
+                raise UsageError("--balance is for classes")
+            if given.get("c") and not self.kind:
+                raise UsageError("-C is for a classifier or a regressor, and a search has none")
+            if self.seed:
+                given.setdefault("seed", self.seed)
+            return Candidate(
+                name,
+                fit=FitOptions(**_own(FITTING, given)),
+                vector=vector_options(**_own(ENCODING, given)),
+                head=HeadOptions(**_own(HEAD, given)),
+                commands=tuple(shlex.join(["fvcli", *words]) for words in self._commands(given, encoded)),
+            )
+
+    def _commands(self, given: Given, encoded: bool) -> list[list[str]]:
+        """The steps that fit a line on all the items."""
+        labelling = _words(LABELS, self.reading)
+        survival = _words(SURVIVAL, self.reading)
+        head = [*_words(HEAD, given), "-o", f"{self.kind}.h5"]
+        if encoded:
+            return [[f"fit-{self.kind}", *self.inputs, *labelling, *survival, *head]]
+        items = [*self.inputs, *labelling, *_words(ROWS, self.reading)]
+        vector = _words(ENCODING, given)
+        if given.get("information") == "empirical":
+            vector += [word for path in self.inputs for word in ("--reference", path)]
+        commands = [
+            ["fit-gmm", *items, *_words(FITTING, given), "-o", "model.h5"],
+            ["encode", *items, "-m", "model.h5", *vector, "-o", "vectors.h5"],
+        ]
+        if self.kind:  # the vectors hold their labels, but not their events
+            commands.append([f"fit-{self.kind}", "vectors.h5", *(survival and labelling), *survival, *head])
+        return commands
 
 
 def _parse(text: str) -> Given:
     """The options that `text` gives, and none of the defaults."""
-    parser = Command(lambda: None, [], [FITTING, ENCODING, CLASSIFYING])
+    parser = Command(lambda: None, [], [FITTING, ENCODING, TRAINING])
     try:
         context = parser.make_context("--try", shlex.split(text), help_option_names=[])
     except click.UsageError as error:
@@ -80,22 +116,11 @@ def _words(group: Group, given: Given) -> list[str]:
     words = []
     for declared in group.options:
         value = given.get(str(declared.name))
+        if value is None:
+            continue
         if declared.is_flag:
-            words += declared.opts[:1] if value else []
-        elif value is not None:
-            for part in value if declared.multiple else [value]:
-                words += [declared.opts[0], str(part)]
+            words += declared.opts[:1] if value else declared.secondary_opts[:1]
+            continue
+        for part in value if declared.multiple else [value]:
+            words += [declared.opts[0], "x".join(map(str, part)) if isinstance(part, tuple) else str(part)]
     return words
-
-
-def _commands(given: Given, inputs: tuple[str, ...], reading: Given) -> tuple[str, ...]:
-    # With --labels, --label-column is about that file, which fit-gmm does not read.
-    unlabelled = INPUT.without(*LABELLING, *(["label_column"] if "labels" in reading else []))
-    references = [word for path in inputs for word in ("--reference", path)]
-    vector = _words(ENCODING, given) + (references if given.get("information") == "empirical" else [])
-    commands = [
-        ["fit-gmm", *inputs, *_words(unlabelled, reading), *_words(FITTING, given), "-o", "model.h5"],
-        ["encode", *inputs, *_words(INPUT, reading), "-m", "model.h5", *vector, "-o", "vectors.h5"],
-        ["fit-classifier", "vectors.h5", *_words(CLASSIFIER, given), "-o", "classifier.h5"],
-    ]
-    return tuple(shlex.join(["fvcli", *words]) for words in commands)
