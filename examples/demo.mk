@@ -5,9 +5,12 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 .DELETE_ON_ERROR:
 
+# A folder's own time does not change when a file in it is edited, or when one is added further down.
+changed_since = $(if $(shell find -L $(DATA) -newer $(1) -print -quit 2>/dev/null),FORCE)
+
 all: classes.json kernel.npy accuracy.txt
 
-model.h5: $(DATA)
+model.h5: $(DATA) $(call changed_since,model.h5)
 	fvcli fit-gmm $< --select 'train/*' -k 16 --root --pca 32 -o $@
 
 vectors.h5: $(DATA) model.h5
@@ -16,7 +19,7 @@ vectors.h5: $(DATA) model.h5
 kernel.npy: vectors.h5
 	fvcli kernel $< -o $@
 
-classes.json: $(DATA)
+classes.json: $(DATA) $(call changed_since,classes.json)
 	fvcli mle $< --select 'train/*' -o $@
 
 classifier.h5: vectors.h5
@@ -25,3 +28,5 @@ classifier.h5: vectors.h5
 # The accuracy on the held-out items comes on standard error.
 accuracy.txt: vectors.h5 classifier.h5
 	fvcli predict $< --select 'test/*' -m classifier.h5 -o predictions.csv 2>&1 | tee $@
+
+.PHONY: all FORCE

@@ -27,7 +27,7 @@ def joined(path):
 
 def labelled(path):
     np.save("items.npy", ROWS.reshape(3, 2, 3))
-    return read("items.npy", labels=path)
+    return read("items.npy", labels=(path,))
 
 
 def modelled(path):

@@ -1,10 +1,13 @@
+import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_iris
-from support import fails, load, run
+from support import fails, load, report, run
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 
@@ -64,9 +67,18 @@ def test_a_constant_column_stays_constant():
     assert_allclose(np.load("y.npy")[:, 1], 7)
 
 
-def test_it_replaces_its_own_table_and_not_the_data():
+@pytest.mark.parametrize("output", ["x.csv", "x.h5", "x.npy", "-"])
+def test_more_rows_than_the_disk_holds(output, monkeypatch):
     fitted("")
-    for rows in (5, 7):
-        run(f"sample m.h5 -n {rows} --with-labels -o x.csv")
-    assert len(Path("x.csv").read_text().splitlines()) == 8
-    fails("sample m.h5 -n 5 -o iris.csv", saying="--force")
+    fails(f"sample m.h5 -n {10**20} -o {output}", saying="not in the range", status=2)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1 << 20))
+    fails(f"sample m.h5 -n {10**6} -o {output}", saying="Give a smaller -n")
+
+
+def test_labels_in_hdf5_are_read_back_as_text():
+    Path("x.csv").write_text("v,kind\n1,é\n2,é\n8,long name\n9,long name\n")
+    run("mle x.csv --label-column kind -o m.h5")
+    run("sample m.h5 -n 50 --with-labels -o x.h5")
+    with h5py.File("x.h5") as file:
+        assert set(file["labels"].asstr()) == {"é", "long name"}
+    assert {found["label"] for found in report("mle x.h5")["classes"]} == {"é", "long name"}

@@ -1,11 +1,15 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from support import SAMPLE, distance, fails, load, report, run, save_packed
+from support import ROOT, SAMPLE, distance, fails, load, needs, report, run, save_packed, shell
+
+from fvcli.io import shards as shard_files
 
 
 def shards(count, *arguments):
@@ -111,3 +115,88 @@ def test_a_folder_of_shards_is_not_taken_for_descriptors(model):
     os.mkdir("d")
     run("encode", SAMPLE, "-m", model, "--shard 0/2 -o d/0.h5")
     fails("mle d", saying="no item")
+
+
+@pytest.fixture
+def folder(sift):
+    """Far more files than a catalog's fingerprint probes."""
+    os.mkdir("d")
+    for i in range(100):
+        np.save(f"d/{i}.npy", sift[5 * i : 5 * i + 5])
+
+
+def test_inputs_that_were_rewritten_between_shards(model, folder):
+    run("encode d --shard 0/2 -o 0.h5 -m", model)
+    rows = np.load("d/7.npy")
+    rows[0, 0] += 1
+    np.save("d/7.npy", rows)
+    run("encode d --shard 1/2 -o 1.h5 -m", model)
+    fails("merge 0.h5 1.h5 -o all.h5", saying=["stale: 0.h5", "again: 0"])
+    run("encode d --shard 0/2 -o 0.h5 -m", model)
+    run("merge 0.h5 1.h5 -o all.h5")
+
+
+def test_a_large_input_counts_by_its_time_unless_it_was_staged(model, sift, monkeypatch):
+    monkeypatch.setattr(shard_files, "SURVEY_BYTES", 4096)
+    os.mkdir("node")
+    save_packed("x.h5", np.split(sift[:900], 3))
+    shutil.copyfile("x.h5", "node/x.h5")
+    run("encode x.h5 --shard 0/2 -o 0.h5 -m", model)
+    run("encode node/x.h5 --shard 1/2 -o 1.h5 -m", model)
+    run("merge 0.h5 1.h5 -o all.h5")
+    with h5py.File("x.h5", "r+") as file:
+        file["descriptors"][1, 1] += 1  # where no window falls
+    run("encode x.h5 --shard 1/2 -o 1.h5 -m", model)
+    with h5py.File("0.h5") as first, h5py.File("1.h5") as second:
+        assert first.attrs["shard_contents"] == second.attrs["shard_contents"]
+    fails("merge 0.h5 1.h5 -o all.h5", saying="stale: 0.h5")
+
+
+def test_after_items_are_added_the_older_shards_are_the_stale_ones(model, sift, folder):
+    parts = shards(4, "encode d -m", model)
+    np.save("d/new.npy", sift[:7])
+    run("encode d --shard 3/4 -o part3.h5 -m", model)
+    saying = ["stale: part0.h5, part1.h5, part2.h5", "Run these indices again: 0-2"]
+    fails("merge", parts, "-o all.h5", saying=saying)
+
+
+def test_a_newest_shard_with_other_options_may_be_the_right_one(model, folder):
+    parts = shards(4, "encode d -m", model)
+    run("encode d --shard 3/4 -o part3.h5 --power 1 -m", model)
+    fails("merge", parts, "-o all.h5", saying=["again: 3", "part3.h5, is the right one, run these: 0-2"])
+
+
+@pytest.mark.parametrize("output", ["npz", "mat", "safetensors", "csv"])
+def test_every_format_merges_to_the_bytes_of_a_whole_run(model, sift, output):
+    save_packed("x.h5", np.split(sift[:60], 6), labels=list("ababab"), groups=list("ppqqrr"))
+    assert_merges_exactly(3, "encode x.h5 -m", model, output=output)
+
+
+@pytest.mark.parametrize("output", ["h5", "csv"])
+def test_assignments(model, sift, output):
+    save_packed("x.h5", [sift[:5], sift[:0], sift[5:900], sift[:7]])
+    assert_merges_exactly(3, "assign x.h5 -m", model, output=output)
+
+
+def test_pairs_lose_no_line_to_a_rows_own_item(vectors):
+    assert_merges_exactly(3, "kernel", vectors, "--top 1", output="txt")
+    assert len(Path("merged.txt").read_text().splitlines()) == len(load(vectors)["names"])
+
+
+@needs("make")
+def test_the_example_makefile_follows_the_files_in_a_folder(sift):
+    os.makedirs("my data/sub dir")
+    os.symlink("my data", "d")
+    np.save("d/sub dir/a b.npy", sift[:50])
+    np.save("d/c.npy", sift[50:99])
+    make = f"make -j 2 -f {ROOT}/examples/cluster/Makefile INPUT=d SHARDS=1 FIT='-k 1'"
+    shell(make)
+    shell(f"{make} --question")
+    np.save("d/sub dir/a b.npy", sift[:40])
+    shell(f"{make} --question", status=1)
+    shell(f"{make} --touch")
+    shell(f"{make} --question")
+    np.save("d/sub dir/new.npy", sift[:30])
+    shell(make)
+    assert sorted(load("vectors.h5")["counts"]) == [30, 40, 49]
+    assert not list(Path().glob("*~"))

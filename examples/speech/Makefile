@@ -3,6 +3,9 @@
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 .DELETE_ON_ERROR:
 
+# A folder's own time does not change when a file in it is edited.
+changed_since = $(if $(shell find -L "$(DATA)" -newer $(1) -print -quit 2>/dev/null),FORCE)
+
 all: fisher.csv bayes.csv
 
 fisher.csv: vectors.h5 classifier.h5
@@ -23,5 +26,7 @@ bayes.csv: mfcc.h5 classes.h5
 classes.h5: mfcc.h5
 	fvcli mle $< --select 'train/*' -o $@
 
-mfcc.h5:
+mfcc.h5: $(call changed_since,mfcc.h5)
 	python $(HERE)mfcc.py "$(or $(DATA),$(error give DATA=FOLDER))" $@
+
+.PHONY: all FORCE

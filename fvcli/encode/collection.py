@@ -16,7 +16,7 @@ from fvcli.errors import FvError, listing
 from fvcli.io.containers import kind_of, open_container
 from fvcli.io.formats.hdf5 import Hdf5
 from fvcli.io.item_table import COLUMNS, ItemTable
-from fvcli.io.read.files import Files
+from fvcli.io.read.files import Files, Version
 from fvcli.io.read.labels import require_distinct
 from fvcli.io.read.options import LabelOptions
 from fvcli.io.source import Source, reading
@@ -74,9 +74,10 @@ def losing_nothing(output: Output, names: list[str], is_input: bool = False) -> 
 
     The shell makes `merge -o *.h5`, with the output's name forgotten, into just such a command.
     """
-    if not output.is_taken or (output.force and not is_input):
+    if output.is_stream or (output.force and not is_input):
         return output
-    held = _held_vectors(output)
+    output = _noticing_other_writers(output)
+    held = _held_vectors(output) if output.is_taken else None
     if not held or not kind_of(open_container(held.matrix.source)):  # an .npy has no names to compare
         if is_input:  # such as an @LIST
             raise FvError(f"{output.target}: the output is one of the inputs", "Choose another name with -o.")
@@ -93,6 +94,23 @@ def losing_nothing(output: Output, names: list[str], is_input: bool = False) -> 
         )
         raise FvError(cause, "To add to it, merge it with whole files. To replace it, add --force.")
     return replace(output, same_inputs_only=bool(lost))
+
+
+def _noticing_other_writers(output: Output) -> Output:
+    """What is known now of the file that has its name holds only while that stays as it is."""
+
+    def version() -> Version | None:
+        return Version.of(os.stat(output.target)) if os.path.exists(output.target) else None
+
+    def last_check() -> None:
+        if version() != before:
+            cause = f"{output.target}: another program wrote it while this merge ran"
+            raise FvError(cause, "Nothing was replaced. Run the merge again.")
+        if output.last_check:
+            output.last_check()
+
+    before = version()
+    return replace(output, last_check=last_check)
 
 
 def require_no_sibling(output: Output, vectors: Vectors) -> None:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import IO
 
 NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)  # as on some cluster file systems
@@ -17,7 +16,10 @@ def open_or_create(path: str) -> IO[bytes]:
 
 
 def take_lock(path: str, wait: bool) -> IO[bytes]:
-    """Closing the file frees it. Unless it may `wait`, it raises BlockingIOError where another holds it."""
+    """Unless it may `wait`, it raises BlockingIOError where another holds the lock.
+
+    Its holder frees it by closing the file, and may remove that first.
+    """
     while True:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         lock = open_or_create(path)
@@ -31,17 +33,6 @@ def take_lock(path: str, wait: bool) -> IO[bytes]:
             if os.path.samestat(os.fstat(lock.fileno()), os.stat(path)):
                 return lock
         lock.close()  # its last holder has just finished, and removed it
-
-
-@contextmanager
-def locked(path: str) -> Iterator[None]:
-    """One process at a time is inside. The file at `path` lasts only that long."""
-    with take_lock(path, wait=True):
-        try:
-            yield
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
 
 
 def has_writer(path: str) -> bool:

@@ -18,14 +18,14 @@ import stat
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import count
 from typing import IO
 
 from fvcli.errors import FvError, UsageError
 from fvcli.io.write.draft import Draft
-from fvcli.io.write.locks import has_writer, locked
+from fvcli.io.write.locks import has_writer, take_lock
 from fvcli.io.write.marks import MARKED_FORMATS, recorded_kind
 from fvcli.io.write.proof import Receipt, is_untouched, seal
 
@@ -143,9 +143,11 @@ class Output:
             with suppress(OSError):
                 os.unlink(path)
 
+    def _temporary_path(self) -> AbstractContextManager[str]:
+        return self._removed_afterwards(self._hidden(self.folder, f"{os.urandom(4).hex()}.part"))
+
     @contextmanager
-    def _temporary_path(self) -> Iterator[str]:
-        path = self._hidden(self.folder, f"{os.urandom(4).hex()}.part")
+    def _removed_afterwards(self, path: str) -> Iterator[str]:
         self._unfinished.add(path)
         try:
             yield path
@@ -198,7 +200,7 @@ class Output:
         status = os.stat(new)
         receipt = Receipt(self.kind, checksum, status.st_size, status.st_mtime_ns, self.inputs, self.versions)
         # Without the lock, two jobs could both find the old file in place, and one's result would be lost.
-        with locked(self._hidden(os.path.dirname(target), "lock")):
+        with self._lock(os.path.dirname(target)):
             keep = self.is_taken and self._must_keep(new)
             # These come after that, which may read a long file.
             if self.last_check:
@@ -209,20 +211,29 @@ class Output:
             os.replace(new, target)
             receipt.attach(target)
 
+    @contextmanager
+    def _lock(self, folder: str) -> Iterator[None]:
+        path = self._hidden(folder, "lock")
+        with take_lock(path, wait=True), self._removed_afterwards(path):
+            yield
+
     def _must_keep(self, new: str) -> bool:
         """Whether the file that has the name may hold something that would be lost."""
+        is_open = has_writer(self.target)
         if self.require_superset:
-            if has_writer(self.target):
+            if is_open:
                 raise FvError(f"{self.target}: another program has it open for writing", "Close it there.")
             if not is_untouched(self.target, self.threads):
                 self.require_superset(new)
             return False
         if self.force:
             return False
+        if is_open:
+            return True
         of_unknown_inputs = self.same_inputs_only and not Receipt.of(self.target)
-        if not of_unknown_inputs and not has_writer(self.target) and is_untouched(self.target, self.threads):
+        if not of_unknown_inputs and is_untouched(self.target, self.threads):
             return False
-        return has_writer(self.target) or not filecmp.cmp(self.target, new, shallow=False)
+        return not filecmp.cmp(self.target, new, shallow=False)
 
     def _set_aside(self, target: str) -> None:
         """Under the name that `cp --backup` would give it, which no pattern such as *.h5 matches."""

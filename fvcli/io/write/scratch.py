@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import tempfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
 import numpy as np
+from xxhash import xxh3_64
 
 from fvcli.errors import FvError
 from fvcli.io.write.draft import write_all
@@ -54,39 +54,41 @@ class Scratch:
 class Journal(Scratch):
     """Filled in order, under a running checksum: its file has a name, so others can damage it."""
 
-    rows = 0
-    _checksum = 0
+    def __init__(self, file: IO[bytes], width: int, dtype: np.dtype) -> None:
+        super().__init__(file, width, dtype)
+        self.rows = 0
+        self._hash = xxh3_64()
 
     def append(self, piece: np.ndarray) -> None:
         piece = np.ascontiguousarray(piece, self.dtype)
         self.write(self.rows, 0, piece)
         self.rows += len(piece)
-        self._checksum = zlib.crc32(piece.data, self._checksum)
+        self._hash.update(piece.ravel().view(np.uint8).data)
 
     def sync(self) -> tuple[int, int]:
         """Bring the rows to the disk. Returns what `restore` takes."""
         os.fsync(self.file.fileno())
-        return self.rows, self._checksum
+        return self.rows, self._hash.intdigest()
 
     def restore(self, rows: int, checksum: int) -> bool:
         """Carry on after an earlier process's rows, if they are all still there."""
-        found = 0
+        found = xxh3_64()
         for data in super()._read(rows):
-            found = zlib.crc32(data, found)
-        if found != checksum:
+            found.update(data)
+        if found.intdigest() != checksum:
             return False
         self.rows = rows
-        self._checksum = checksum
+        self._hash = found
         return True
 
     def _read(self, rows: int) -> Iterator[bytes]:
-        found = 0
+        found = xxh3_64()
         for data in super()._read(rows):
             if len(data) % (self.width * self.dtype.itemsize):
                 break
-            found = zlib.crc32(data, found)
+            found.update(data)
             yield data
-        if found != self._checksum:
+        if found.digest() != self._hash.digest():
             raise FvError("the checkpoint was damaged while the job ran", "Run it again.")
 
 
