@@ -8,6 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+# The most of one item that the CPU reads and computes at once.
+PIECE_ROWS = 8192
+PIECE_VALUES = 1 << 20
+
+
+def piece_rows(dims: int) -> int:
+    return min(PIECE_ROWS, PIECE_VALUES // max(dims, 1))
+
 
 class Rows(NamedTuple):
     """Descriptors, with a weight and an (x, y) position in [0, 1] for each if they have one."""
@@ -37,13 +45,17 @@ class Rows(NamedTuple):
         positions = None if self.positions is None else self.positions[index]
         return Rows(self.values[index], weights, positions)
 
+    def pieces(self, max_rows: int) -> Iterator[Rows]:
+        return (self.take(slice(start, start + max_rows)) for start in range(0, len(self.values), max_rows))
+
     @staticmethod
-    def join(parts: list[Rows]) -> Rows:
+    def join(parts: list[Rows], joined: np.ndarray | None = None) -> Rows:
+        """End to end. Give their values as `joined` if they were read into one array."""
         if len(parts) == 1:
             return parts[0]
         values, weights, positions = zip(*parts, strict=True)
         return Rows(
-            np.concatenate(values),
+            np.concatenate(values) if joined is None else joined,
             None if weights[0] is None else np.concatenate(weights),
             None if positions[0] is None else np.concatenate(positions),
         )

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.mixture import GaussianMixture
 from support import SAMPLE, distance, encode, fit, load, run
 
-from fvcli.backends.scorer import Piece
+from fvcli.backends.scorer import ScoreBatch
 from fvcli.batch import Rows
 from fvcli.encode.options import vector_options
 from fvcli.encode.recipe import Recipe
@@ -58,7 +58,7 @@ def test_a_scorer_follows_its_familys_formulas(backend, name, temperature):
     assert_allclose(best.log_likelihoods, likelihoods, rtol=1e-5)
 
     spans = [rows.take(slice(0, 650)), rows.take(slice(650, 700))]
-    for span, score in zip(spans, scorer.scores(Piece.of(spans)).values, strict=True):
+    for span, score in zip(spans, scorer.scores(ScoreBatch.of(spans)).values, strict=True):
         assert distance(score, mixture.score(mixture.moments(span, temperature))) < 1e-4
 
 

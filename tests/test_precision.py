@@ -5,7 +5,7 @@ import oracle
 import pytest
 from support import distance, encode
 
-from fvcli.encode.method import Method
+from fvcli.backends.encoder import BatchEncoder
 from fvcli.mixture.gaussian import Diagonal
 
 PROMISE = 5e-4
@@ -118,13 +118,13 @@ def test_rectified_channels_need_no_second_try(backend, monkeypatch, temperature
     silent = random.random(256) < 0.3
     mixture = Diagonal(mixture.weights, np.where(silent, 0, mixture.means), mixture.variances)
     item = np.where(silent, 0, drawn(random, mixture, 49)).astype("f4")
-    monkeypatch.setattr(Method, "in_float64", None)
+    monkeypatch.setattr(BatchEncoder, "in_float64", None)
     assert error_of(backend, mixture, item, options={"temperature": temperature}) < PROMISE
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 50}, {"preset": "skimage"}])
 def test_ordinary_items_need_no_second_try(backend, mixture, sift, monkeypatch, options):
     """Or an estimate that is too gloomy would keep the promise at a tenth of the speed."""
-    monkeypatch.setattr(Method, "in_float64", None)
+    monkeypatch.setattr(BatchEncoder, "in_float64", None)
     items = [sift[start : start + count] for count in (20, 200, 5000) for start in (0, 6000, 12_000)]
     assert np.isfinite(encode(mixture, items, backend, **options)).all()

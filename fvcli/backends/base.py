@@ -7,10 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fvcli.backends.diagonal import CHECKED_REACH, in_float32_range, near_origin
+from fvcli.backends.encoder import BatchEncoder
 from fvcli.backends.full import full_scorer
 from fvcli.backends.products import DOUBLE_PRECISION_REACH, NUMPY, Arrays, ProductScorer
 from fvcli.backends.scorer import Scorer
+from fvcli.backends.vlad import VladScorer
 from fvcli.batch import Rows
+from fvcli.encode.recipe import Recipe
 from fvcli.mixture.base import Mixture
 from fvcli.mixture.gaussian import Diagonal, Full
 from fvcli.mixture.preprocess import Preprocess
@@ -26,6 +29,14 @@ class Backend:
     @property
     def arrays(self) -> Arrays:
         return NUMPY
+
+    def encoder(self, recipe: Recipe) -> BatchEncoder:
+        """What turns batches of raw rows into vectors. It owns their size and their preprocessing."""
+        if recipe.options.sums_offsets:
+            return BatchEncoder(recipe, VladScorer(recipe.mixture), self.double)
+        backend = self.in_double() if _magnifies_errors(recipe) else self
+        scorer = backend.scorer(recipe.mixture, recipe.temperature)
+        return BatchEncoder(recipe, scorer, double=not scorer.approximate)
 
     def scorer(self, mixture: Mixture, temperature: float = 1.0) -> Scorer:
         """What computes under `mixture`, with posteriors that follow w p(x)^(1 / temperature)."""
@@ -65,3 +76,12 @@ class Backend:
     def keep(self, rows: Rows) -> Rows:
         """`rows` in the form in which they wait for the next iteration."""
         return rows
+
+
+def _magnifies_errors(recipe: Recipe) -> bool:
+    """Whether float32 would miss the promise for nearly every item, so that it is not worth a try."""
+    options = recipe.options
+    # Without the weights part, a component that the item barely touches is all error, and is scaled up to 1.
+    scales_components = options.norm == "intra" and "weights" not in options.parts
+    # A posterior of 2^-29 is left out. Its square root is 4e-5, but its cube root is 1e-3.
+    return recipe.whitener is not None or scales_components or options.power < 0.5

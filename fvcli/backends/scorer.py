@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -108,6 +108,10 @@ class Scorer:
     def moments(self, pieces: Iterable[Rows]) -> Moments:
         """The moments of all the pieces together."""
         return total(self.piece_moments(rows) for rows in pieces)
+
+    def parallel_moments(self, parts: list[Rows], map: Callable[..., Iterable[Any]]) -> Moments:
+        """The moments of all the `parts`, each of which is a task for `map`."""
+        return total(map(self.piece_moments, parts))
 
     def piece_moments(self, rows: Rows) -> Moments:
         tiles = self._tiles(len(rows.values))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fvcli.backends.vlad import VladScorer
+from fvcli.backends.encoder import BatchEncoder, BatchLimits, CellSums
+from fvcli.backends.scorer import Scorer
+from fvcli.batch import Batch, Rows
 from fvcli.encode.information import with_information
-from fvcli.encode.method import SCORE_VALUES, Method, Sums
 from fvcli.encode.options import VectorOptions
 from fvcli.encode.recipe import Recipe
 from fvcli.engine import plan
@@ -23,14 +25,14 @@ from fvcli.errors import FvError, listing
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
 from fvcli.io.read.opening import InputOptions
+from fvcli.io.source import MachineError
 from fvcli.mixture.file import load_model
 from fvcli.mixture.model import Model
 from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
 # A vector whose estimated relative error is over this is computed again in float64. It is half the promise.
-MOST_ERROR = 2.5e-4
-BLOCK_VALUES = 1 << 20  # of vectors, in one block's result, unless a single vector is longer
+MAX_ERROR = 2.5e-4
 KEPT_BYTES = 24 << 20
 HEAVY_BYTES = 32 << 20  # a result larger than this is not computed before there is room to write it
 
@@ -40,8 +42,15 @@ class Encoded:
     """A block's result: its items' vectors or, from part of a long item, that part's sums."""
 
     vectors: np.ndarray | None = None
-    sums: Sums | None = None
+    sums: CellSums | None = None
     failures: dict[int, FvError] = field(default_factory=dict)  # by place in the block
+
+
+class SharedBlock(plan.Block):
+    """The items of one shard, from a block that also holds another shard's."""
+
+    whole: plan.Block
+    first: int  # the place of its own first item there
 
 
 class Needs(NamedTuple):
@@ -54,8 +63,9 @@ class Needs(NamedTuple):
 
 @dataclass(frozen=True)
 class Encoder:
-    method: Method
+    batches: BatchEncoder
     dtype: np.dtype  # of the vectors
+    checks_rows: bool = False  # in a long item's second try, which must name a value that is not finite
 
     @classmethod
     def of(
@@ -68,16 +78,20 @@ class Encoder:
         """From a recipe that already has its whitener, if it needs one."""
         backend = machine.backend
         dtype = np.dtype("f8" if backend.double else "f4")
-        if recipe.options.sums_offsets:
-            return cls(Method(recipe, VladScorer(recipe.mixture), backend.double), dtype)
-        if _magnifies_errors(recipe):
-            backend = backend.in_double()
-        scorer = backend.scorer(recipe.mixture, recipe.temperature)
-        return cls(Method(recipe, scorer, double=not scorer.approximate), dtype)
+        return cls(backend.encoder(recipe), dtype)
 
     @property
     def recipe(self) -> Recipe:
-        return self.method.recipe
+        return self.batches.recipe
+
+    @property
+    def method(self) -> BatchEncoder:
+        return self.batches
+
+    @property
+    def exact_scorer(self) -> Scorer:
+        """What gives the recipe's posteriors and scores in float64."""
+        return self.batches.in_float64.scorer
 
     @property
     def options(self) -> dict[str, Any]:
@@ -96,14 +110,17 @@ class Encoder:
 
     def blocks(self, catalog: Catalog, items: list[Item]) -> list[plan.Block]:
         """Long items are cut at places that depend on the whole catalog, so a shard cuts them the same."""
+        if self.batches.depends_on_batch:
+            limits = self.batches.limits(_widest_type(catalog.items))
+            return _within(plan.cut(plan.whole(catalog.items), limits.rows, limits.items), items)
         recipe = self.recipe
         dims = recipe.model.input_dims
         # Part of an item sends back all its sums, so it should have read several times as much.
         piece = plan.piece_rows(dims)
         worth_a_part = piece * math.ceil(4 * recipe.options.cells * recipe.mixture.length / (piece * dims))
-        most_rows = max(plan.block_rows(catalog.rows, dims), worth_a_part)
-        most_items = min(max(BLOCK_VALUES // recipe.length, 1), plan.MOST_BLOCK_ITEMS)
-        return plan.cut(plan.whole(items), most_rows, most_items)
+        max_rows = max(plan.block_rows(catalog.rows, dims), worth_a_part)
+        max_items = min(self.batches.limits(8).items, plan.MOST_BLOCK_ITEMS)
+        return plan.cut(plan.whole(items), max_rows, max_items)
 
     def vectors(
         self, catalog: Catalog, blocks: list[plan.Block], machine: Machine
@@ -122,11 +139,12 @@ class Encoder:
             results = _in_waves(executor, self, blocks, wave, advance)
             for together in _by_item(blocks):
                 if _is_part(together[0]):
-                    result = self._long_item(together[0].spans[0].item, islice(results, len(together)))
+                    item = together[0].spans[0].item
+                    result = self._long_item(item, islice(results, len(together)), last_try=False)
                     if result is None:
-                        precise = replace(self, method=self.method.in_float64)
+                        precise = replace(self, batches=self.batches.in_float64, checks_rows=True)
                         again = _in_waves(executor, precise, together, wave)
-                        result = precise._long_item(together[0].spans[0].item, again)
+                        result = precise._long_item(item, again, last_try=True)
                 else:
                     result = next(results)
                 assert result and result.vectors is not None
@@ -137,21 +155,53 @@ class Encoder:
                     result.vectors = np.delete(result.vectors, list(result.failures), axis=0)
                 yield block.number, result.vectors
 
+    def encode_batch(self, batch: Batch, names: Sequence[str] = ()) -> np.ndarray:
+        """(items, length): the vectors of whole items in memory. The `names` are for an error's message."""
+        vectors = np.empty((batch.size, self.recipe.length), self.dtype)
+        errors = np.empty(batch.size)
+        lengths = np.diff(batch.offsets).tolist()
+        limits = self.batches.limits(batch.rows.values.itemsize)
+
+        def encode_item(batches: BatchEncoder, place: int) -> float:
+            pieces = partial(batch.take(place, place + 1).rows.pieces, limits.item_rows)
+            return batches.encode_item(pieces, lengths[place], vectors[place])
+
+        for places in _batch_places(lengths, limits):
+            if lengths[places.start] > limits.item_rows:
+                errors[places] = encode_item(self.batches, places.start)
+            else:
+                errors[places] = self.batches.encode(batch.take(places.start, places.stop), vectors[places])
+        for place in np.flatnonzero(~(errors <= MAX_ERROR)).tolist():
+            if math.isnan(encode_item(self.batches.in_float64, place)):
+                name = repr(names[place]) if names else place
+                cause = f"item {name}: its descriptors are not finite, or its vector overflows {self.dtype}"
+                raise FvError(cause, "Check its values and their units.")
+        return vectors
+
     def __call__(self, block: plan.Block) -> Encoded:
         """One task."""
+        if isinstance(block, SharedBlock):
+            whole = self(block.whole)
+            assert whole.vectors is not None
+            own = range(block.first, block.first + len(block.spans))
+            failures = {place - own.start: error for place, error in whole.failures.items() if place in own}
+            return Encoded(whole.vectors[own.start : own.stop], failures=failures)
         if _is_part(block):
+            span = block.spans[0]
+            cells = range(self.recipe.options.cells)
             try:
-                return Encoded(sums=self.method.sums(block.spans[0], range(self.recipe.options.cells)))
+                pieces = self._pieces(span, checked=self.checks_rows or self.batches.needs_finite_rows)
+                return Encoded(sums=self.batches.sums(pieces, span.item.rows, cells))
             except FvError as error:
                 return Encoded(failures={0: error})
         vectors = np.empty((len(block.spans), self.recipe.length), self.dtype)
         failures = {}
-        errors = self._first_try(block.spans, vectors).tolist()
-        for place, span in enumerate(block.spans):
-            if errors[place] <= MOST_ERROR:
-                continue
+        errors = self._first_try(block.spans, vectors)
+        for place in np.flatnonzero(~(errors <= MAX_ERROR)).tolist():
+            span = block.spans[place]
+            pieces_again = partial(self._pieces, span, checked=True)  # this names a value that is not finite
             try:
-                if math.isnan(self.method.in_float64.alone(span, vectors[place])):
+                if math.isnan(self.batches.in_float64.encode_item(pieces_again, span.rows, vectors[place])):
                     failures[place] = self._overflow(span.item)
             except FvError as error:
                 failures[place] = error
@@ -159,27 +209,57 @@ class Encoder:
 
     def _first_try(self, spans: list[plan.Span], vectors: np.ndarray) -> np.ndarray:
         """Fill `vectors`, and return their errors. An item that cannot be read has NaN."""
-        method = self.method
         errors = np.full(len(spans), np.nan)
-        dims = self.recipe.model.input_dims
-        for places in _pieces(spans, dims) if method.improvement else _one_by_one(spans):
-            own = spans[places]
-            try:
-                if not own[0].rows:
-                    vectors[places] = 0
-                    errors[places] = 0
-                elif method.improvement and own[0].rows <= plan.piece_rows(dims):
-                    errors[places] = method.fused(own, vectors[places])
-                else:
-                    errors[places] = method.alone(own[0], vectors[places.start])
-            except FvError:
-                if len(own) > 1:  # the sound ones must get the same bytes as anywhere else
-                    for place in range(places.start, places.stop):
-                        alone = slice(place, place + 1)
-                        errors[alone] = self._first_try(spans[alone], vectors[alone])
+        checked = self.batches.needs_finite_rows
+        lengths = [span.stop for span in spans]
+        for dtype, same_type in _by_type(spans):  # joining rows of two types would change one of them
+            limits = self.batches.limits(dtype.itemsize)
+            for places in _batch_places(lengths[same_type], limits, same_type.start):
+                own = spans[places]
+                try:
+                    if own[0].rows > limits.item_rows:
+                        pieces = partial(self._pieces, own[0], checked)
+                        errors[places] = self.batches.encode_item(pieces, own[0].rows, vectors[places.start])
+                    else:
+                        batch = self._read(own, lengths[places], dtype, checked)
+                        errors[places] = self.batches.encode(batch, vectors[places])
+                except MachineError:
+                    raise
+                except FvError:
+                    if len(own) > 1:  # the sound ones must get the same bytes as anywhere else
+                        for place in range(places.start, places.stop):
+                            alone = slice(place, place + 1)
+                            errors[alone] = self._first_try(spans[alone], vectors[alone])
         return errors
 
-    def _long_item(self, item: Item, parts: Iterator[Encoded]) -> Encoded | None:
+    def _read(self, spans: list[plan.Span], lengths: list[int], dtype: np.dtype, checked: bool) -> Batch:
+        """Whole items, in the backend's buffer. Those that lie end to end in a file take one read."""
+        offsets = np.cumsum([0, *lengths])
+        count = int(offsets[-1])
+        if not count:
+            return Batch(Rows(np.empty((0, self.recipe.model.input_dims), np.float32)), offsets)
+        reads = plan.neighbours(spans, count)
+        buffer = self.batches.buffer(count, dtype, len(reads))
+        discrete = self.recipe.mixture.discrete
+        parts = []
+        place = 0
+        for neighbours in reads:
+            start, stop = int(offsets[place]), int(offsets[place + len(neighbours)])
+            place += len(neighbours)
+            if stop > start:
+                out = None if buffer is None else buffer[start:stop]
+                parts.append(neighbours[0].item.read(0, stop - start, discrete, checked, out))
+        return Batch(Rows.join(parts, buffer), offsets)
+
+    def _pieces(self, span: plan.Span, checked: bool) -> Iterator[Rows]:
+        """Part of an item, or all of it. Each piece may overwrite the one before."""
+        item = span.item
+        dtype = item.dtype
+        for part in span.parts(self.batches.limits(dtype.itemsize).item_rows):
+            out = self.batches.buffer(part.rows, dtype, reads=1)
+            yield item.read(part.start, part.stop, self.recipe.mixture.discrete, checked, out)
+
+    def _long_item(self, item: Item, parts: Iterator[Encoded], last_try: bool) -> Encoded | None:
         """Its vector, from the results of its blocks. None if it must be computed again in float64."""
         whole = next(parts)
         for part in parts:
@@ -189,8 +269,8 @@ class Encoder:
         vectors = np.empty((1, self.recipe.length), self.dtype)
         if whole.failures or not whole.sums:
             return Encoded(vectors, failures=whole.failures)
-        error = self.method.finish(whole.sums, vectors[0])
-        if self.method.scorer.approximate and not error <= MOST_ERROR:
+        error = self.batches.finish(whole.sums, vectors[0])
+        if not (error <= MAX_ERROR or last_try):
             return None
         return Encoded(vectors, failures={0: self._overflow(item)} if math.isnan(error) else {})
 
@@ -200,30 +280,18 @@ class Encoder:
 
     def _needs(self, blocks: list[plan.Block]) -> Needs:
         recipe = self.recipe
-        score = recipe.mixture.length
-        all_scores = recipe.options.cells * score
-        most_items = max((len(block.spans) for block in blocks), default=0)
-        result = most_items * recipe.length * self.dtype.itemsize
+        wholes = [block.whole if isinstance(block, SharedBlock) else block for block in blocks]
+        max_items = max((len(block.spans) for block in wholes), default=0)
+        result = max_items * recipe.length * self.dtype.itemsize
         held = result  # the one being written
         if any(map(_is_part, blocks)):
-            part = 2 * 8 * all_scores  # scores and their errors
+            part = 2 * 8 * recipe.options.cells * recipe.mixture.length  # scores and their errors
             held += 2 * part + result  # a long item's sums so far, its last part, and its vector
             result = max(result, part)
         heavy = result > HEAVY_BYTES
-        # One item's piece exists as read, as prepared and in its cells, at most in float64.
-        dims = max(recipe.model.input_dims, recipe.mixture.dims)
-        piece = 3 * 8 * plan.piece_rows(dims) * dims
-        if self.method.improvement:
-            # Short items exist as read and as joined, and may be prepared. Each row may have a weight.
-            arrays = (block.spans[0].item.fields.descriptors.array for block in blocks)
-            per_value = 2 * max((array.dtype.itemsize for array in arrays), default=0)
-            if recipe.model.constant or recipe.model.preprocess.changes_rows:
-                per_value += 2 * (8 if self.method.double else 4)
-            most_rows = min(max((block.rows for block in blocks), default=0), _joined_rows(dims))
-            piece = max(piece, most_rows * (dims * per_value + 64))
-        # Some cells' sums and the scores added to them, each with errors; and one cell as it is finished.
-        sums = 4 * min(all_scores, max(SCORE_VALUES, score)) + 4 * score
-        work = piece + 8 * sums + self.method.scorer.task_bytes
+        itemsize = _widest_type(block.spans[0].item for block in wholes)
+        rows = min(max((block.rows for block in wholes), default=0), self.batches.limits(itemsize).rows)
+        work = self.batches.task_bytes(rows, itemsize)
         return Needs(held, task=work + result * (1 if heavy else 3), heavy=heavy)
 
 
@@ -234,15 +302,6 @@ def open_encoder(
     axes = reading.for_other_items()
     catalog = job.catalog(reference, axes, row_labels=True) if reference else None
     return Encoder.of(load_model(job.files, model, centres=options.vlad), options, job.machine, catalog)
-
-
-def _magnifies_errors(recipe: Recipe) -> bool:
-    """Whether float32 would miss the promise for nearly every item, so that it is not worth a try."""
-    options = recipe.options
-    # Without the weights part, a component that the item barely touches is all error, and is scaled up to 1.
-    scales_components = options.norm == "intra" and "weights" not in options.parts
-    # A posterior of 2^-29 is left out. Its square root is 4e-5, but its cube root is 1e-3.
-    return recipe.whitener is not None or scales_components or options.power < 0.5
 
 
 def _is_part(block: plan.Block) -> bool:
@@ -261,33 +320,57 @@ def _by_item(blocks: list[plan.Block]) -> Iterator[list[plan.Block]]:
             together = []
 
 
-def _joined_rows(dims: int) -> int:
-    """The most rows in a piece of short items. Each piece holds the GIL for a while, so it is large."""
-    return min(2 * plan.PIECE_VALUES // dims, 4 * plan.PIECE_ROWS)
+def _within(blocks: list[plan.Block], items: list[Item]) -> list[plan.Block]:
+    """What a catalog's `blocks` hold of `items`, which follow each other in it."""
+    wanted = set(map(id, items))
+    found: list[plan.Block] = []
+    for block in blocks:
+        places = [place for place, span in enumerate(block.spans) if id(span.item) in wanted]
+        if len(places) == len(block.spans):
+            found.append(plan.Block(len(found), block.spans))
+        elif places:
+            shared = SharedBlock(len(found), block.spans[places[0] : places[-1] + 1])
+            shared.whole = block
+            shared.first = places[0]
+            found.append(shared)
+    return found
 
 
-def _pieces(spans: list[plan.Span], dims: int) -> Iterator[slice]:
-    """The places of whole items: short ones that together make a piece, and any other alone."""
-    longest = plan.piece_rows(dims)
+def _widest_type(items: Iterable[Item]) -> int:
+    """The most bytes that one of their values takes in memory."""
+    by_array = {id(item.fields): item for item in items if item.rows}
+    return max((item.dtype.itemsize for item in by_array.values()), default=1)
+
+
+def _by_type(spans: list[plan.Span]) -> Iterator[tuple[np.dtype, slice]]:
+    """Each run of spans whose values have one type. An empty item goes with any."""
     start = 0
-    room = 0
-    dtype = None  # joining rows of two types would change one of them
-    for place, span in enumerate(spans):
-        item = span.item
-        short = 0 < item.rows <= longest
-        own_dtype = item.fields.descriptors.array.dtype
-        if not (short and item.rows <= room and own_dtype == dtype):
-            if place:
-                yield slice(start, place)
-            start = place
-            room = _joined_rows(dims) if short else 0
-            dtype = own_dtype
-        room -= item.rows
-    yield slice(start, len(spans))
+    fields = dtype = None
+    for place, (item, *_) in enumerate(spans):
+        if item.fields is not fields and item.rows:
+            fields = item.fields
+            own = item.dtype
+            if dtype is not None and own != dtype:
+                yield dtype, slice(start, place)
+                start = place
+            dtype = own
+    yield np.dtype("f4") if dtype is None else dtype, slice(start, len(spans))
 
 
-def _one_by_one(spans: list[plan.Span]) -> Iterator[slice]:
-    return (slice(place, place + 1) for place in range(len(spans)))
+def _batch_places(lengths: list[int], limits: BatchLimits, first: int = 0) -> Iterator[slice]:
+    """The places, counted from `first`, of short items that make a batch, and of each long item alone."""
+    long = np.flatnonzero(np.array(lengths) > limits.item_rows).tolist()
+    offsets = np.cumsum([0, *lengths])
+    start = 0
+    for next_long in [*long, len(lengths)]:
+        while start < next_long:
+            fitting = int(np.searchsorted(offsets, offsets[start] + limits.rows, side="right")) - 1
+            stop = min(fitting, start + limits.items, next_long)
+            yield slice(first + start, first + stop)
+            start = stop
+        if start < len(lengths):
+            yield slice(first + start, first + start + 1)
+            start += 1
 
 
 def _in_waves(
