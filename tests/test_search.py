@@ -45,7 +45,7 @@ def small_tiles(monkeypatch):
 @pytest.fixture(params=["exact", "iterated"])
 def method(request, monkeypatch):
     if request.param == "iterated":
-        monkeypatch.setattr(pca, "MOST_EXACT", 0)
+        monkeypatch.setattr(pca, "MAX_EXACT", 0)
     return request.param
 
 
@@ -75,7 +75,7 @@ def test_the_axes_are_those_of_scikit_learn(shape, method, small_tiles):
 
 
 def test_the_iteration_keeps_nearly_all_that_it_could_of_a_flat_spectrum(monkeypatch):
-    monkeypatch.setattr(pca, "MOST_EXACT", 0)
+    monkeypatch.setattr(pca, "MAX_EXACT", 0)
     rows = np.random.default_rng(0).normal(size=(400, 600)).astype("f4")
     np.save("x.npy", rows)
     run("fit-pca x.npy -d 30")
@@ -341,7 +341,7 @@ def test_pairs_never_hold_an_item_with_itself():
     np.fill_diagonal(scores, -np.inf)
     order = np.argsort(-scores, axis=1)
     for top in (1, 3, 100):  # each replaces the last
-        run(f"kernel x.h5 --top {top} --format pairs" + " --force" * (top == 3))
+        run(f"kernel x.h5 --top {top} --format pairs")
         expected = [f"{names[i]} {names[j]}" for i in range(30) for j in order[i, : min(top, 29)]]
         assert Path("x.kernel.txt").read_text().splitlines() == expected
     run("kernel x.h5 --select db/0.jpg --select-columns 'db/1?.jpg' --top 4 -o pairs.txt")
@@ -353,15 +353,6 @@ def test_pairs_refuse_names_that_their_readers_would_split():
     for name in ("my photo.jpg", "#1.jpg"):
         named("x.h5", ["a.jpg", name])
         fails("kernel x.h5 --top 1 -o pairs.txt", saying=repr(name))
-
-
-def test_pairs_replace_only_pairs():
-    named("x.h5", list("abcd"))
-    for _ in range(2):
-        run("kernel x.h5 --top 1 -o pairs.txt")
-    for text in ("a cat\nb dog\n", "a b\nb a\nb c\nb d\n", "Some notes of mine\n"):
-        Path("mine.txt").write_text(text)
-        fails("kernel x.h5 --top 2 -o mine.txt", saying="--force")
 
 
 def test_colmap_reads_the_pairs():

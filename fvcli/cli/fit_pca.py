@@ -1,5 +1,5 @@
 from fvcli.cli.command import COUNT, Given, Group, Real, argument, command, flag, option
-from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.input import LABELS, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
 
@@ -19,9 +19,9 @@ PCA = [
 @command(
     argument("vectors", "VECTORS"),
     Group("PCA", PCA),
-    INPUT.only("select"),
+    LABELS,
     output_group("pca"),
-    MACHINE.only("threads", "memory"),
+    MACHINE.only("backend", "threads", "memory"),
 )
 def fit_pca(
     vectors: str, dims: int, whiten: float, rotate: bool, reading: Given, writing: Given, running: Given

@@ -1,5 +1,5 @@
 from fvcli.cli.command import FILE, Given, Group, argument, choice, command, flag, option
-from fvcli.cli.options.input import INPUT, NAMING, input_options
+from fvcli.cli.options.input import LABELS, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
 
@@ -18,7 +18,7 @@ CODES = [
 @command(
     argument("vectors", "VECTORS"),
     Group("Codes", CODES),
-    INPUT.only(*NAMING),
+    LABELS,
     output_group("vectors", infix="reduced"),
     MACHINE.only("threads", "memory"),
 )

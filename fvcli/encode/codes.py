@@ -63,18 +63,27 @@ class Reduction(NamedTuple):
             vectors = np.rint(vectors * (MAX_INT8 * self.gain)).clip(-MAX_INT8, MAX_INT8)
         return vectors.astype(self.dtype, copy=False)
 
-    def from_codes(self, codes: np.ndarray) -> np.ndarray:
-        """Some columns of the stored matrix, as float32 at the scale of unit vectors.
-
-        Each byte of signs gives 8 values of +-1 / sqrt(length), up to `length` of them. Two such vectors that
-        differ in H places have the dot product 1 - 2 H / length.
-        """
+    @property
+    def scale(self) -> float:
+        """What turns a code's own numbers into the unit vector that it stands for."""
         if self.type == "sign":
-            bits = np.unpackbits(codes, axis=1)[:, : self.length]
-            return np.multiply(2 * bits.view(np.int8) - 1, 1 / math.sqrt(self.length), dtype=np.float32)
-        if self.type == "int8":
-            return np.multiply(codes, 1 / (MAX_INT8 * self.gain), dtype=np.float32)
-        return codes.astype(np.float32, copy=False)
+            return 1 / math.sqrt(self.length)
+        return 1 / (MAX_INT8 * self.gain) if self.type == "int8" else 1.0
+
+    def numbers(self, codes: np.ndarray) -> np.ndarray:
+        """Some columns of the stored matrix, with each byte of signs as 8 values of +-1, up to `length`.
+
+        Two codes that differ in H signs then have the dot product length - 2 H.
+        """
+        if self.type != "sign":
+            return codes
+        return 2 * np.unpackbits(codes, axis=1)[:, : self.length].view(np.int8) - 1
+
+    def from_codes(self, codes: np.ndarray) -> np.ndarray:
+        """Some columns of the stored matrix, as float32 at the scale of unit vectors."""
+        if self.scale == 1:
+            return self.numbers(codes).astype(np.float32, copy=False)
+        return np.multiply(self.numbers(codes), self.scale, dtype=np.float32)
 
     def __str__(self) -> str:
         return f"{self.length} values in {self.type}" + (f" by PCA {self.pca}" if self.pca else "")

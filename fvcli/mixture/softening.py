@@ -16,22 +16,28 @@ from fvcli.mixture.base import Mixture
 from fvcli.mixture.gaussian import Diagonal, Full
 from fvcli.mixture.moments import Moments
 
-# The separation (see `_separation`) at which softening begins, and at which it is whole. SIFT, MFCCs and
-# views of one corridor lie under 30 and lose by it. The deep features that need it lie over 80.
-BEGINS, WHOLE = 40, 80
-LEAST_COLUMNS = 128  # in fewer columns, items that lie as far apart in each count as much as in these
+# Softening comes in two steps, each over a range of the separation (see `_separation`) times the columns.
+# The first widens the variances and warms a little, which costs a search nothing. SIFT, MFCCs and views of
+# one corridor lie under 30 and need none. Views of one walk, and textures in middle layers, lie at 80 to 100.
+WARMING = 40, 80
+WARM = 10  # the temperature that it reaches
+# The second raises the temperature in full and adds the mean. Last layers of unlike images, which lie at 160
+# and over, need it to classify. It would cost the walk 6 points of recall.
+HEATING = 105, 160
+FEW_ROWS = 32  # one component can own all of a shorter item, so those take both steps at once
+MIN_COLUMNS = 128  # in fewer columns, items that lie as far apart in each count as much as in these
 MEAN_SHARE = 0.5  # of a wholly softened vector's squared length
 POOLED_SHARE = 0.5  # no wholly softened variance is under this share of its column's pooled one
 
 SPARSE = 0.25  # a column is sparse if a smaller share of its values than this is not zero
 SPARSE_SHARE = 0.1  # of its scale, under which no variance of a sparse column falls
 # Rectified maps have many columns, some of them sparse, and all in one unit: their sizes are comparable.
-LEAST_MAP_COLUMNS, LEAST_MAP_SPARSITY, COMPARABLE = 32, 0.1, 50
+MIN_MAP_COLUMNS, MIN_MAP_SPARSITY, COMPARABLE = 32, 0.1, 50
 
 
 @dataclass(frozen=True)
 class Softening:
-    strength: float  # from 0 to 1
+    strength: float  # of the first step, from 0 to 1
     temperature: float
     activity: np.ndarray  # (D,) the share of each column's values that are not zero
     one_unit: bool  # whether the columns are the channels of a rectified map
@@ -49,13 +55,17 @@ class Softening:
         activity = np.where(varying, active / len(rows), 1.0)
         sparsity = np.mean(activity[varying] < SPARSE)
         separation = _separation(items)
-        need = separation * max(varying.sum(), LEAST_COLUMNS)
-        strength = float(np.log(np.clip(need, BEGINS, WHOLE) / BEGINS) / np.log(WHOLE / BEGINS))
+        need = separation * max(varying.sum(), MIN_COLUMNS)
+        strength = _progress(need, *WARMING)
+        short = np.median([len(item) for item in items]) < FEW_ROWS
+        heat = strength if short else _progress(need, *HEATING)
         if not (strength or sparsity):
             return None
         # A row's log-density favours its own item's components by about this much. Dividing by it evens that.
-        temperature = max(separation * varying.sum(), 1) ** strength
-        many = varying.sum() >= LEAST_MAP_COLUMNS and sparsity >= LEAST_MAP_SPARSITY
+        hot = max(separation * varying.sum(), 1)
+        warm = min(hot, WARM)
+        temperature = warm**strength * (hot / warm) ** heat
+        many = varying.sum() >= MIN_MAP_COLUMNS and sparsity >= MIN_MAP_SPARSITY
         sizes = np.sqrt(np.square(rows).sum(axis=0) / active)
         return cls(
             # Rounded, so that the last digits of a sum decide nothing.
@@ -63,6 +73,7 @@ class Softening:
             temperature=float(f"{temperature:.3g}"),
             activity=activity,
             one_unit=bool(many and _comparable(sizes[varying & (sizes > 0)])),
+            share=MEAN_SHARE * round(heat, 2),
         )
 
     @property
@@ -78,6 +89,7 @@ class Softening:
         effects = []
         if self.strength:
             effects.append(f"temperature {self.temperature:g}")
+        if self.mean_share:
             effects.append(f"a share of {self.mean_share:.2g} for the item's mean")
         if sparse := np.count_nonzero(self.activity < SPARSE):
             effects.append(f"wider variances in {sparse} sparse columns")
@@ -106,6 +118,11 @@ class Softening:
         floor = np.maximum(floor, np.where(sparse, SPARSE_SHARE * self.scales(mixture), 0))
         least = moments.per_mass(moments.diagonal).min(axis=0)
         return mixture.estimate(moments, np.where(floor > 0, floor, 1e-9 * least))[0]  # it must be above 0
+
+
+def _progress(need: float, begins: float, whole: float) -> float:
+    """From 0 to 1, with the logarithm, as `need` crosses a range."""
+    return float(np.log(np.clip(need, begins, whole) / begins) / np.log(whole / begins))
 
 
 def _moments(mixture: Mixture) -> Moments:

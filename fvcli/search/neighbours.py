@@ -26,9 +26,9 @@ MATRICES = ("scores", "indices", "spare_scores", "spare_indices")
 Nearest = Iterable[tuple[np.ndarray, np.ndarray]]
 
 
-def write_neighbours(output: Output, sheet: Sheet, pieces: Nearest, most_pairs: int | None = None) -> None:
+def write_neighbours(output: Output, sheet: Sheet, pieces: Nearest, top: int) -> None:
     """The `pieces` may be wider than `top`. Those to spare stand in where a row's own item is left out."""
-    top = min(most_pairs or sheet.width, sheet.width)
+    top = min(top, sheet.width)
     if output.format == "h5":
         _write_hdf5(output, sheet, pieces, top)
     elif output.format == "pairs":

@@ -37,9 +37,9 @@ def read_answers(files: Files, path: str, queries: list[str], candidates: list[s
             else:
                 unmatched.append(line)
         if not any(answers.values()):
-            remedy = f"The rows are named {listing(queries, 2)}, and the columns {listing(candidates, 2)}"
-            raise FvError("none of its lines names a row of the kernel and then a column", remedy)
+            remedy = f"The queries are named {listing(queries, 2)}, and the others {listing(candidates, 2)}"
+            raise FvError("none of its lines names a query and then an item that is searched", remedy)
     if unmatched:
-        remark = "%s: %d lines do not name a row and then a column, and are left out: %s"
+        remark = "%s: %d lines do not name a query and then an answer, and are left out: %s"
         log.warning(remark, source.name, len(unmatched), listing(unmatched))
     return [np.array(sorted(answers[text.composed(name)]), np.int64) for name in queries]

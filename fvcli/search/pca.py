@@ -25,16 +25,17 @@ from fvcli.encode.codes import rotation
 from fvcli.encode.vectors import PIECE_VALUES, Vectors
 from fvcli.engine.executor import Executor, Machine
 from fvcli.errors import FvError
+from fvcli.mixture.axes import leading_axes, with_fixed_signs
 from fvcli.mixture.moments import Moments, total
 from fvcli.progress import progress
-from fvcli.search.products import sides
+from fvcli.search.operands import sides
 
 log = logging.getLogger("fvcli")
 SIDE = 1024  # of a tile of A
 TILE_BYTES = 20 * SIDE * SIDE  # as it is read, and centred in float64
-MOST_EXACT = 2500  # columns of A, whose square then takes 50 MB
+MAX_EXACT = 2500  # columns of A, whose square then takes 50 MB
 TOLERANCE = 1e-3  # the iteration ends once no variance grows by this share of itself
-MOST_PASSES = 40
+MAX_PASSES = 40
 NEGLIGIBLE = 1e-12  # of the largest eigenvalue: anything smaller is rounding
 
 
@@ -49,14 +50,18 @@ class Centred:
     @classmethod
     @np.errstate(all="ignore")
     def of(cls, vectors: Vectors, machine: Machine) -> Centred:
-        machine.admit(held=80 * vectors.length, task_bytes=24 * max(PIECE_VALUES, vectors.length))
-        with threadpool_limits(1), progress("mean", len(vectors.rows), "vectors") as advance:
+        length = vectors.length
+        parts = vectors.parts(max(PIECE_VALUES // length, 1))
+        with (
+            machine.executor(24 * max(PIECE_VALUES, length) + 48 * length, held=80 * length) as executor,
+            progress("mean", len(vectors.rows), "vectors") as advance,
+        ):
 
-            def moments_of(block: np.ndarray) -> Moments:
-                advance(len(block))
-                return Moments.of_rows(Rows(block), full=False)
+            def counted(moments: Moments) -> Moments:
+                advance(int(moments.mass[0]))
+                return moments
 
-            moments = total(map(moments_of, vectors.pieces()))
+            moments = total(map(counted, executor.map(_moments_of, parts)))
         scatter = float(moments.scatter.sum())
         if not scatter:
             raise FvError(f"{vectors.file}: all its vectors are the same, so they have no axes")
@@ -102,6 +107,94 @@ class Centred:
         return product, inner.T @ inner
 
 
+@np.errstate(all="ignore")
+def _moments_of(vectors: Vectors) -> Moments:
+    (values,) = vectors.pieces()
+    return Moments.of_rows(Rows(values), full=False)
+
+
+class Passes:
+    """The passes over A, on the threads."""
+
+    def __init__(self, centred: Centred, executor: Executor) -> None:
+        self.centred = centred
+        self.executor = executor
+
+    @staticmethod
+    def of(centred: Centred, executor: Executor, machine: Machine) -> Passes:
+        if machine.backend.name == "cuda":
+            return CardPasses(centred, executor, machine.backend.device)
+        return Passes(centred, executor)
+
+    def square(self) -> np.ndarray:
+        """A'A in float64, with at least its upper half filled."""
+        centred = self.centred
+        dtype = np.dtype("f8")
+
+        def multiply(work: tuple[range, range, range]) -> np.ndarray:
+            rows, first, second = work
+            left = centred.tile(rows, first, dtype)
+            return left.T @ (left if first == second else centred.tile(rows, second, dtype))
+
+        upper_tiles = list(combinations_with_replacement(centred.column_sides, 2))
+        works = [(rows, first, second) for rows in centred.row_sides for first, second in upper_tiles]
+        square = np.zeros((centred.width, centred.width))
+        with progress("PCA", len(works), "tiles") as advance:
+            for (_, first, second), product in zip(works, self.executor.map(multiply, works), strict=True):
+                square[_slice(first), _slice(second)] += product
+                advance(1)
+        return square
+
+    def square_times(self, basis: np.ndarray, step: str) -> tuple[np.ndarray, np.ndarray]:
+        """For the basis Q, A'AQ and Q'A'AQ."""
+        row_sides = self.centred.row_sides
+        product = np.zeros(basis.shape, basis.dtype)
+        square = np.zeros((basis.shape[1], basis.shape[1]))
+        with progress(step, len(row_sides), "tiles") as advance:
+            for parts in self.executor.map(partial(self.centred.square_times, basis), row_sides):
+                product += parts[0]
+                square += parts[1]
+                advance(1)
+        return product, square
+
+    def times(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+        """A @ matrix, for each of the row sides."""
+        return self.executor.map(partial(self.centred.times, matrix), self.centred.row_sides)
+
+    def orthonormal(self, matrix: np.ndarray) -> np.ndarray:
+        return scipy.linalg.qr(matrix, mode="economic", overwrite_a=True, check_finite=False)[0]
+
+
+class CardPasses(Passes):
+    """The same on a card. The threads only read and centre."""
+
+    def __init__(self, centred: Centred, executor: Executor, device: str) -> None:
+        from fvcli.backends.cuda.products import CardMatrix
+
+        super().__init__(centred, executor)
+        shape = (centred.row_sides[-1].stop, centred.width)
+        self._matrix = CardMatrix(device, shape, self._tiles)
+
+    def _tiles(self, dtype: np.dtype) -> Iterator[np.ndarray]:
+        works = [(rows, columns) for rows in self.centred.row_sides for columns in self.centred.column_sides]
+        with progress("PCA", len(works), "tiles") as advance:
+            for tile in self.executor.map(lambda work: self.centred.tile(*work, dtype), works):
+                advance(1)
+                yield tile
+
+    def square(self) -> np.ndarray:
+        return self._matrix.square()
+
+    def square_times(self, basis: np.ndarray, step: str) -> tuple[np.ndarray, np.ndarray]:
+        return self._matrix.square_times(basis)
+
+    def times(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+        return self._matrix.times(matrix)
+
+    def orthonormal(self, matrix: np.ndarray) -> np.ndarray:
+        return self._matrix.orthonormal(matrix)
+
+
 def _slice(side: range) -> slice:
     return slice(side.start, side.stop)
 
@@ -109,43 +202,20 @@ def _slice(side: range) -> slice:
 def leading_eigenvectors(centred: Centred, count: int, machine: Machine) -> tuple[np.ndarray, np.ndarray]:
     """The `count` largest eigenvalues of A'A, falling, and their eigenvectors (width, count)."""
     # With that many axes, the iteration would hold about as much as the whole square.
-    exact = centred.width <= max(MOST_EXACT, 4 * count)
+    exact = centred.width <= max(MAX_EXACT, 4 * count)
     values, vectors = (_exactly if exact else _by_iteration)(centred, count, machine)
     rank = np.count_nonzero(values > NEGLIGIBLE * values[0])
     if rank < count:
         cause = f"{centred.vectors.file}: its vectors vary along only {rank} axes"
         raise FvError(cause, f"Give -d {rank} or less, or fit on more varied vectors.")
-    # An eigenvector has no sign of its own. Its largest entry is made positive.
-    for vector in vectors.T:
-        vector *= np.sign(vector[np.abs(vector).argmax()])
     return values, vectors
 
 
 def _exactly(centred: Centred, count: int, machine: Machine) -> tuple[np.ndarray, np.ndarray]:
-    """From the whole square, which one pass adds up in float64."""
-    width = centred.width
-    dtype = np.dtype("f8")
-
-    def multiply(work: tuple[range, range, range]) -> np.ndarray:
-        rows, first, second = work
-        left = centred.tile(rows, first, dtype)
-        return left.T @ (left if first == second else centred.tile(rows, second, dtype))
-
-    upper_tiles = list(combinations_with_replacement(centred.column_sides, 2))
-    works = [(rows, first, second) for rows in centred.row_sides for first, second in upper_tiles]
-    held = centred.mean.nbytes + 8 * width * (width + 2 * count)
+    """From the whole square, which one pass adds up."""
+    held = centred.mean.nbytes + 8 * centred.width * (centred.width + 2 * count)
     with machine.executor(3 * TILE_BYTES, held=held) as executor:
-        square = np.zeros((width, width))
-        with progress("PCA", len(works), "tiles") as advance:
-            for (_, first, second), product in zip(works, executor.map(multiply, works), strict=True):
-                square[_slice(first), _slice(second)] += product
-                advance(1)
-        # LAPACK works in place on the transpose, whose lower half is filled.
-        largest = (width - count, width - 1)
-        values, vectors = scipy.linalg.eigh(
-            square.T, lower=True, overwrite_a=True, check_finite=False, subset_by_index=largest
-        )
-    return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+        return leading_axes(Passes.of(centred, executor, machine).square(), count)
 
 
 def _by_iteration(centred: Centred, count: int, machine: Machine) -> tuple[np.ndarray, np.ndarray]:
@@ -162,46 +232,28 @@ def _by_iteration(centred: Centred, count: int, machine: Machine) -> tuple[np.nd
     # The basis, its product and their next versions; and a task's result, with two that wait for their turn.
     held = centred.mean.nbytes + 4 * result_bytes
     with machine.executor(TILE_BYTES + 16 * SIDE * size + 3 * result_bytes, held=held) as executor:
+        passes = Passes.of(centred, executor, machine)
         start = np.random.default_rng(0).standard_normal((centred.width, size), np.float32)
-        basis = _orthonormal(start.astype(dtype, copy=False))
+        basis = passes.orthonormal(start.astype(dtype, copy=False))
         del start
         earlier = np.zeros(count)
-        for number in range(1, MOST_PASSES + 1):
-            product, square = _one_pass(centred, basis, executor, f"PCA, pass {number}")
+        for number in range(1, MAX_PASSES + 1):
+            product, square = passes.square_times(basis, f"PCA, pass {number}")
             # The best estimates within the basis: the eigenvectors of A'A as it acts there.
-            values, turn = np.linalg.eigh(square)
-            values = values[::-1]
-            turn = turn[:, ::-1].astype(dtype)
+            values, turn = leading_axes(square, size)
+            turn = turn.astype(dtype)
             real = np.flatnonzero(values[:count] > NEGLIGIBLE * values[0])
             growth = np.max(1 - earlier[real] / values[real], initial=0)
             log.debug("pass %d: the variances grew by at most %.3g of themselves", number, growth)
-            if growth < TOLERANCE or number == MOST_PASSES:
+            if growth < TOLERANCE or number == MAX_PASSES:
                 break
             earlier = values
             product -= float(max(values[-1], 0) / 2) * basis
             del basis
-            basis = _orthonormal(product @ turn)
+            basis = passes.orthonormal(product @ turn)
         if growth >= TOLERANCE:
             log.warning("after %d passes, a variance still grows by %.1f%% a pass", number, 100 * growth)
-        return values[:count], (basis @ turn[:, :count]).astype(np.float64)
-
-
-def _one_pass(
-    centred: Centred, basis: np.ndarray, executor: Executor, step: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """For the basis Q, A'AQ and Q'A'AQ."""
-    product = np.zeros(basis.shape, basis.dtype)
-    square = np.zeros((basis.shape[1], basis.shape[1]))
-    with progress(step, len(centred.row_sides), "tiles") as advance:
-        for parts in executor.map(partial(centred.square_times, basis), centred.row_sides):
-            product += parts[0]
-            square += parts[1]
-            advance(1)
-    return product, square
-
-
-def _orthonormal(matrix: np.ndarray) -> np.ndarray:
-    return scipy.linalg.qr(matrix, mode="economic", overwrite_a=True, check_finite=False)[0]
+        return values[:count], with_fixed_signs((basis @ turn[:, :count]).astype(np.float64))
 
 
 def projection_weights(
@@ -237,7 +289,7 @@ def projection_tiles(
         machine.executor(task_bytes, held=centred.mean.nbytes + 2 * weights.nbytes) as executor,
         progress("axes", len(centred.row_sides), "tiles") as advance,
     ):
-        results = executor.map(partial(centred.times, weights), centred.row_sides)
+        results = Passes.of(centred, executor, machine).times(weights)
         for side, tile in zip(centred.row_sides, results, strict=True):
             yield side.start, tile.T
             advance(1)

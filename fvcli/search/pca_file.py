@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,10 +18,10 @@ from fvcli.io.containers import kind_of, numbers, recorded
 from fvcli.io.read.files import Files
 from fvcli.io.source import DAMAGED, reading
 from fvcli.io.stages import Stages
-from fvcli.io.write.publish import Output
-from fvcli.io.write.records import Datasets, attributes, hdf5_writer, to_json
+from fvcli.io.write.records import attributes, to_json
+from fvcli.io.write.result import Layout, Result, write_result
 from fvcli.io.write.scratch import scratch_for
-from fvcli.search.identity import without_rows
+from fvcli.search.operands import without_rows
 from fvcli.search.pca import Centred, leading_eigenvectors, projection_tiles, projection_weights
 
 log = logging.getLogger("fvcli")
@@ -47,19 +46,6 @@ class Pca:
     @property
     def dims(self) -> int:
         return self.projection.shape[0]
-
-
-def save_pca(
-    output: Output, attrs: dict[str, Any], datasets: Datasets, projection: Iterable[np.ndarray]
-) -> None:
-    """The `datasets` are the mean and the variances. The `projection` comes a few rows at a time."""
-    shape = (len(datasets["variances"]), len(datasets["mean"]))
-    with output.publish() as file, hdf5_writer(file, attrs, datasets) as hdf5:
-        stored = hdf5.create_dataset("projection", shape, np.float32, track_times=False)
-        start = 0
-        for piece in projection:
-            stored[start : start + len(piece)] = piece
-            start += len(piece)
 
 
 def load_pca(files: Files, path: str) -> Pca:
@@ -115,13 +101,14 @@ def fit_pca(job: Job, vectors: Vectors, dims: int, *, whiten: float = 0.0, rotat
         vectors.options or {},
         pca_fingerprint=digest(vectors.reduction, centred.mean, eigenvalues, weights),
         report=to_json({"vectors": count, "variance_kept": kept, "whiten": whiten, "rotated": rotate}),
-        **vectors.stages.attributes,
     )
-    datasets = {"mean": centred.mean, "variances": eigenvalues / (count - 1), **vectors.stages.datasets}
+    datasets = {"mean": centred.mean, "variances": eigenvalues / (count - 1)}
+    layouts = {"projection": Layout((dims, vectors.length), np.dtype("f4"))}
     with scratch_for(output, vectors.length, np.dtype("f4")) as scratch:
         for column, tile in projection_tiles(centred, weights, machine):
             scratch.write(0, column, tile)
-        save_pca(output, attrs, datasets, scratch.pieces(dims))
+        pieces = ({"projection": rows} for rows in scratch.pieces(dims))
+        write_result(output, Result(attrs, datasets, layouts, vectors.stages), pieces)
     remark = "%d axes keep %.1f%% of the variance of %d vectors of length %d"
     log.info(remark, dims, 100 * kept, count, vectors.length)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -10,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.backends import Backend
 from fvcli.encode.vectors import Vectors
 from fvcli.engine.executor import Machine, Result, Work
-from fvcli.errors import FvError
 from fvcli.progress import progress
+from fvcli.search import code_search, on_card
+from fvcli.search.operands import MAX_SIDE, Operands, has_values, numbers, overflow, scale_of, sides
 from fvcli.search.top import Candidates, Highest, Scores, candidates
 
-MOST_SIDE = 1280  # vectors on each side of a tile
+__all__ = ["Product", "sides", "square_kernel"]
 READ_BYTES = 16384  # of each vector at once, so that a task's memory does not grow with their length
-MOST_KEPT = 1 << 23  # scores: under a large --top, tiles have fewer rows
+MAX_KEPT = 1 << 23  # scores: under a large --top, tiles have fewer rows
 
 
 class Tile(NamedTuple):
@@ -31,59 +30,48 @@ class Tile(NamedTuple):
         return Tile(self.columns, self.rows)
 
 
-class Operands(NamedTuple):
-    left: Vectors
-    right: Vectors | None  # None for the left's own square
-    transpose: bool = False
-
-
-def sides(count: int, most: int = MOST_SIDE) -> list[range]:
-    """The fewest runs of at most `most` that cover `count` things, all of nearly one length."""
-    step = math.ceil(count / math.ceil(count / most))
-    return [range(start, min(start + step, count)) for start in range(0, count, step)]
-
-
 @dataclass(frozen=True)
 class Multiply:
-    """The task that computes one tile."""
+    """The task that computes one tile, from the operands' own numbers: see `numbers`."""
 
-    backend: Backend
     dtype: np.dtype
+    of_empty: float = 0.0  # what an empty item scores with any other
 
     @np.errstate(all="ignore")
     def __call__(self, operands: Operands) -> np.ndarray:
         left, right, transpose = operands
         step = READ_BYTES // self.dtype.itemsize
         runs = [slice(start, min(start + step, left.length)) for start in range(0, left.length, step)]
-        total = self._over(runs[0], left, right)
-        for columns in runs[1:]:
-            total += self._over(columns, left, right)
+        total, rows_in_use, columns_in_use = self._over(runs[0], left, right)
+        for run in runs[1:]:
+            term, rows, columns = self._over(run, left, right)
+            total += term
+            rows_in_use |= rows
+            columns_in_use |= columns
         if not np.isfinite(total).all():
-            left.require_finite()
-            (right or left).require_finite()
-            raise FvError(f"{left.file}: the dot products overflow {self.dtype}", "Add --precision double.")
+            raise overflow(left, right or left, self.dtype)
+        total[~rows_in_use] = self.of_empty
+        total[:, ~columns_in_use] = self.of_empty
         return total.T if transpose else total
 
-    def _over(self, columns: slice, left: Vectors, right: Vectors | None) -> np.ndarray:
-        """The part of the dot products that some of the vectors' values give."""
-        first = left.read(columns).astype(self.dtype, copy=False)
+    def _over(self, run: slice, left: Vectors, right: Vectors | None) -> tuple[np.ndarray, ...]:
+        """The part of the dot products that a run of the values gives, and who has any values there."""
+        first = numbers(left, run).astype(self.dtype, copy=False)
         # Given one array twice, BLAS computes only half of the square.
-        second = right.read(columns).astype(self.dtype, copy=False) if right else first
-        product = np.empty((len(first), len(second)), self.dtype)
-        self.backend.dot_products(first, second, product)
-        return product
+        second = numbers(right, run).astype(self.dtype, copy=False) if right else first
+        return first @ second.T, has_values(first), has_values(second)
 
 
 @dataclass(frozen=True)
 class Select:
     """The task that computes one tile, and returns only the scores that could be among a row's `top`."""
 
-    multiply: Multiply
+    dtype: np.dtype
     top: int
 
     def __call__(self, work: tuple[Operands, np.ndarray]) -> Candidates:
         operands, floors = work
-        return candidates(self.multiply(operands), floors, self.top)
+        return candidates(Multiply(self.dtype, of_empty=-np.inf)(operands), floors, self.top)
 
 
 @dataclass(frozen=True)
@@ -107,7 +95,11 @@ class Product:
 
     def symmetric_tiles(self, row_sides: list[range]) -> Iterator[tuple[Tile, np.ndarray]]:
         """Every tile, in no order. One whose mirror image is among them is computed once."""
-        tiles = self._tiles(row_sides)
+        if self._on_card:
+            for rows, columns, values in self._card.tiles(row_sides):
+                yield Tile(rows, columns), self._scaled(values)
+            return
+        tiles = self._tiles(row_sides, MAX_SIDE)
         mirrored = set()
         if not self.right:
             mirrored = {
@@ -115,42 +107,69 @@ class Product:
             }
         needed = [tile for tile in tiles if tile.mirror not in mirrored]
         needed.sort(key=lambda tile: tile.rows == tile.columns)  # those take half as long, so they go last
-        task = Multiply(self.machine.backend, self.dtype)
-        for tile, values in self._map(task, needed, self._operands, self._task_bytes(row_sides)):
+        task = Multiply(self.dtype)
+        for tile, products in self._map(task, needed, self._operands, self._task_bytes(row_sides)):
+            values = self._scaled(products)
             yield tile, values
             if tile in mirrored:
                 yield tile.mirror, values.T
 
     def nearest(self, row_sides: list[range], top: int) -> Iterator[Scores]:
-        """Each row's `top` highest scores and their columns, a few rows at a time, in order."""
-        most_rows = max(MOST_KEPT // top, 1)
+        """Each row's `top` highest scores and their columns, a few rows at a time, in order.
+
+        An empty item has no neighbour, and is nobody's.
+        """
+        found = self._card.nearest(row_sides, top) if self._on_card else self._nearest(row_sides, top)
+        return (Scores(self._scaled(values), indices) for values, indices in found)
+
+    @property
+    def _on_card(self) -> bool:
+        return self.machine.backend.name == "cuda"
+
+    @property
+    def _card(self) -> on_card.CardProduct:
+        return on_card.CardProduct(self.left, self.right, self.machine, self.dtype, self.held)
+
+    def _scaled(self, products: np.ndarray) -> np.ndarray:
+        scale = scale_of(self.left) * scale_of(self.columns)
+        return products if scale == 1 else np.multiply(products, scale, dtype="f8").astype(self.dtype)
+
+    def _nearest(self, row_sides: list[range], top: int) -> Iterator[Scores]:
+        most_rows = max(MAX_KEPT // top, 1)
         row_sides = [side[cut.start : cut.stop] for side in row_sides for cut in sides(len(side), most_rows)]
         rows = max(map(len, row_sides), default=0)
-        task = Select(Multiply(self.machine.backend, self.dtype), top)
-        held = Highest.bytes_for(rows, top, MOST_SIDE, self.dtype)
+        task: Callable[[tuple[Operands, np.ndarray]], Candidates] = Select(self.dtype, top)
+        width = MAX_SIDE
+        task_bytes = self._task_bytes(row_sides, top)
+        operands = self._operands
+        if search := code_search.task_for(self.left, self.columns, top):
+            # Whole numbers give the same sums in any order, so these tiles can follow the threads.
+            width = search.width(len(self.columns.rows), tasks=self.machine.threads / max(len(row_sides), 1))
+            task, task_bytes, operands = search, search.task_bytes(rows, width), self._both_operands
+        held = Highest.bytes_for(rows, top, MAX_SIDE, self.dtype)
         floors: dict[range, np.ndarray] = {}  # of the side that is being gathered, as they are now
 
         def work(tile: Tile) -> tuple[Operands, np.ndarray]:
             """Made only just before it runs. Its floors decide how long it takes, but not the result."""
             none_yet = np.full(len(tile.rows), -np.inf, self.dtype)
-            return self._operands(tile), floors.get(tile.rows, none_yet)
+            return operands(tile), floors.get(tile.rows, none_yet)
 
-        results = self._map(task, self._tiles(row_sides), work, self._task_bytes(row_sides, top), held)
+        results = self._map(task, self._tiles(row_sides, width), work, task_bytes, held)
         for side, of_side in groupby(results, key=lambda result: result[0].rows):
-            best = Highest(len(side), top, MOST_SIDE, self.dtype)
+            best = Highest(len(side), top, width, self.dtype)
             for tile, found in of_side:
                 best.add(found, tile.columns.start)
                 floors[side] = best.floors
             yield from best.pieces()
             del best, floors[side]  # before the next ones are made
 
-    def _tiles(self, row_sides: list[range]) -> list[Tile]:
-        column_sides = sides(len(self.columns.rows))
+    def _tiles(self, row_sides: list[range], width: int) -> list[Tile]:
+        column_sides = sides(len(self.columns.rows), width)
         return [Tile(rows, columns) for rows in row_sides for columns in column_sides]
 
     def _task_bytes(self, row_sides: list[range], top: int = 0) -> int:
         rows = max(map(len, row_sides), default=1)
-        columns = min(len(self.columns.rows), MOST_SIDE)
+        columns = min(len(self.columns.rows), MAX_SIDE)
         size = self.dtype.itemsize
         # Each operand may exist as it was read and as it was joined or converted.
         operands = 2 * (rows + columns) * min(self.left.length * size, READ_BYTES)
@@ -176,9 +195,12 @@ class Product:
                 advance(1)
                 yield tile, result
 
+    def _both_operands(self, tile: Tile) -> Operands:
+        return Operands(self.left.part(tile.rows), self.columns.part(tile.columns))
+
     def _operands(self, tile: Tile) -> Operands:
         if self.right:
-            return Operands(self.left.part(tile.rows), self.right.part(tile.columns))
+            return self._both_operands(tile)
         if tile.rows == tile.columns:
             return Operands(self.left.part(tile.rows), None)
         # Below the diagonal, do the very product of the tile above it, so that the kernel is symmetric.

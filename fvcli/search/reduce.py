@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fvcli.encode.codes import ROTATED, STORED_TYPES, Reduction, gain_for, rotation, unit_length
+from fvcli.encode.collection import require_no_sibling
 from fvcli.encode.vectors import PIECE_VALUES, Vectors, require_format_holds
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
@@ -27,8 +28,9 @@ from fvcli.io.write.records import attributes
 from fvcli.io.write.scratch import unnamed_file
 from fvcli.mixture.moments import total
 from fvcli.progress import progress
+from fvcli.search.identity import is_short, marks_of
+from fvcli.search.operands import has_values, sides
 from fvcli.search.pca_file import Pca
-from fvcli.search.products import sides
 
 log = logging.getLogger("fvcli")
 STAGE = "reduction-"  # and its number, since codes can be reduced again
@@ -45,9 +47,10 @@ def reduce(job: Job, vectors: Vectors, pca: Pca | None, type: str, rotate: bool 
         vectors.require_like(pca.file, len(pca.mean), pca.model, pca.vector_options, pca.stages)
         vectors = replace(vectors, stages=vectors.stages.merged(pca.stages))
     step = _step_for(vectors, pca, type, rotate)
-    # Earlier codes may be more or fewer. But a bare matrix as wide as these vectors may well be an input.
-    output = job.start(shape=(len(vectors.rows) if not pca else None, step.reduction.width))
+    output = job.start()
+    require_no_sibling(output, vectors)
     step = step.holding(vectors.pieces())
+    vectors = step.marked(vectors, job.machine)
     reduction = step.reduction
 
     options = reduction.added_to(vectors.options)
@@ -139,6 +142,12 @@ class Reduce:
         peak = max(float(np.abs(unit_length(_as_floats(piece))).max()) for piece in pieces)
         return replace(self, reduction=self.reduction._replace(gain=gain_for(peak)))
 
+    def marked(self, vectors: Vectors, machine: Machine) -> Vectors:
+        """With marks in their table, if their codes will be too short to tell one item from another."""
+        if vectors.reduction or not is_short(self.reduction):
+            return vectors
+        return replace(vectors, table=vectors.table.plus(marks=marks_of(vectors, machine)))
+
     def codes(self, vectors: np.ndarray) -> np.ndarray:
         """Of finite `vectors` (items, F) in memory, as a file would store them. Call `holding` first."""
         step = self._task_rows
@@ -159,7 +168,7 @@ class Reduce:
             source = Source(vectors.file, f"/dev/fd/{file.fileno()}", file.tell())
             count = len(vectors.rows)
             yield replace(
-                vectors,
+                step.marked(vectors, machine),
                 matrix=Stored(source, "", (count, reduction.width), reduction.dtype, offset=0),
                 rows=np.arange(count),
                 apart=None,
@@ -218,19 +227,19 @@ class Reduce:
         mean, projection = self.mean, self.projection
         assert mean is not None
         assert projection
-        has_values: list[np.ndarray] = []
+        in_use: list[np.ndarray] = []
 
         def term(side: range) -> np.ndarray:
             columns = slice(side.start, side.stop)
             values = _as_floats(read_columns(columns))
-            has_values.append(values.any(axis=1))
+            in_use.append(has_values(values))
             centred = np.subtract(values, mean[columns], dtype=values.dtype)
             with located(projection.source.name):
                 return centred @ read(projection, (slice(0, projection.shape[0]), columns)).T
 
         projected = total(map(term, sides(length, MAX_COLUMNS)))
         # An empty item's vector is zeros. Centring would give it a direction, and so neighbours.
-        projected[~np.any(has_values, axis=0)] = 0
+        projected[~np.any(in_use, axis=0)] = 0
         return projected
 
 

@@ -18,7 +18,7 @@ WORKING_BYTES = 64  # for each of those
 
 class Scores(NamedTuple):
     values: np.ndarray  # (rows, n)
-    indices: np.ndarray  # (rows, n): their columns
+    indices: np.ndarray  # (rows, n): their columns. A row with too few ends in -inf, and in columns of -1
 
 
 class Candidates(NamedTuple):
@@ -95,11 +95,18 @@ class Highest:
         """The highest so far, falling, a few rows at a time."""
         for _, (values, indices) in self._chosen():
             order = np.argsort(-values, axis=1, kind="stable")
+            indices[np.isneginf(values)] = -1
             yield Scores(np.take_along_axis(values, order, 1), np.take_along_axis(indices, order, 1))
+
+    def candidates(self) -> Candidates:
+        """The highest so far, for another Highest to add."""
+        self._thin()
+        rows, places = np.nonzero(self._values[:, : self._count] > -np.inf)
+        return Candidates(rows, self._indices[rows, places], self._values[rows, places])
 
     def _chosen(self) -> Iterator[tuple[slice, Scores]]:
         """For a few rows at a time, their highest scores, still in the order of the columns."""
-        width = int(self._filled.max())
+        width = max(int(self._filled.max()), self._count)
         step = max(AT_ONCE // width, 1)
         for start in range(0, len(self._values), step):
             rows = slice(start, start + step)
