@@ -15,7 +15,7 @@ MAX_TOP = MAX_SIDE // 4  # under a larger --top, ranking takes the time and the 
 MAX_INT8_LENGTH = 1024  # up to this, no sum of products passes 2^24, so float32 holds each exactly
 MAX_TILE_CODES = 1 << 16
 MAX_TILE_BYTES = 1 << 22
-HEAD_SHARE = 4  # the bound multiplies one in so many of the values
+TAIL_SHARE = 0.12  # of the queries' squared length. With more, the bound rules out too few pairs
 PAIR_COST = 80  # one score computed alone takes as long as this many in a product of matrices
 
 
@@ -76,7 +76,7 @@ class Int8Search(CodeSearch):
     """Most pairs are ruled out from their leading values alone, where a PCA puts most of a code's length.
 
     Cut each code into a head and a tail. Then q . c <= head(q) . head(c) + |tail(q)| |tail(c)|, which is a
-    product a quarter as long. Only a pair whose bound passes its row's floor needs its score. Where many do,
+    shorter product. Only a pair whose bound passes its row's floor needs its score. Where many do,
     as for codes whose values are all alike in size, the whole product is cheaper, and is used.
     """
 
@@ -91,9 +91,10 @@ class Int8Search(CodeSearch):
         assert right
         queries, codes = numbers(left).astype("f4"), numbers(right)
         floors = np.where(has_values(queries), floors, np.inf).astype("f4")
-        heads = _shortened(queries)
+        head = _head_length(queries)
+        heads = _shortened(queries, head)
         best = Highest(len(floors), self.top, MAX_SIDE, np.dtype("f4"))
-        bounding = bool((floors > -np.inf).all())
+        bounding = head <= left.length / 2 and bool((floors > -np.inf).all())
         for start in range(0, len(codes), MAX_SIDE):
             some = codes[start : start + MAX_SIDE].astype("f4")
             floors = np.maximum(floors, best.floors)
@@ -110,7 +111,7 @@ class Int8Search(CodeSearch):
         self, heads: np.ndarray, queries: np.ndarray, codes: np.ndarray, floors: np.ndarray
     ) -> Candidates | None:
         """What `candidates` would give, or None if too many pairs pass for this to be of use."""
-        bounds = heads @ _shortened(codes).T
+        bounds = heads @ _shortened(codes, heads.shape[1] - 1).T
         places = np.flatnonzero(bounds > floors[:, None])
         if len(places) * PAIR_COST > bounds.size:
             return None
@@ -122,9 +123,13 @@ class Int8Search(CodeSearch):
         return Candidates(rows[passing], columns[passing], scores[passing])
 
 
-def _shortened(values: np.ndarray) -> np.ndarray:
+def _head_length(queries: np.ndarray) -> int:
+    squares = np.einsum("if,if->f", queries, queries).cumsum()
+    return int(squares.searchsorted((1 - TAIL_SHARE) * squares[-1]))
+
+
+def _shortened(values: np.ndarray, head: int) -> np.ndarray:
     """Each code's head, and then the length of its tail: rounded up, so that the bound is exact too."""
-    head = values.shape[1] // HEAD_SHARE
     tails = values[:, head:]
     lengths = np.ceil(np.sqrt(np.einsum("if,if->i", tails, tails).astype("f8"))).astype("f4")
     return np.column_stack([values[:, :head], lengths])
