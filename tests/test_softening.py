@@ -68,6 +68,31 @@ def test_short_items_that_are_all_alike_need_none():
     assert Softening.measure(list(np.random.default_rng(0).normal(size=(128, 2, 500))), ()) is None
 
 
+@pytest.mark.parametrize(
+    ("rows", "need", "temperature", "share"), [(64, 90, 10, 0), (64, 200, 200, 0.5), (16, 90, 90, 0.5)]
+)
+def test_long_items_that_lie_only_a_little_apart_are_only_warmed(rows, need, temperature, share):
+    random = np.random.default_rng(0)
+    centres = random.normal(0, np.sqrt(need / 200), (100, 1, 200))
+    softening = Softening.measure(list(random.normal(centres, 1, (100, rows, 200))), ())
+    assert (softening.strength, softening.mean_share) == (1, share)
+    assert softening.temperature == pytest.approx(temperature, rel=0.1)
+
+
+def test_a_model_that_records_no_share_keeps_its_vectors():
+    items = tokens()
+    save_packed("x.h5", items)
+    run("fit-gmm x.h5 -k 4 -o m.h5")
+    run("encode x.h5 -m m.h5 -o v.h5")
+    with h5py.File("m.h5", "r+") as file:
+        stored = json.loads(file.attrs["softening"])
+        assert stored.pop("share") == 0.5
+        file.attrs["softening"] = json.dumps(stored)
+    run("encode x.h5 -m m.h5 -o old.h5")
+    assert_array_equal(load("old.h5")["vectors"], load("v.h5")["vectors"])
+    run("kernel old.h5 v.h5 -o k.h5")
+
+
 def test_the_vector_follows_the_formula(backend):
     items = tokens()
     model = fitted(items)

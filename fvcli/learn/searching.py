@@ -30,7 +30,8 @@ from fvcli.search.products import Product
 from fvcli.search.rankings import Rankings
 from fvcli.search.scoring import Ranking, Search, answers_by_label
 
-MEAN = "-k 1 --preset vlad"  # the mean row, centred and at unit length, so that its scores are cosines
+# The mean row, centred and at unit length, so that its scores are cosines.
+MEAN = "-k 1 --no-root --pca 0 --preset vlad"
 TRIES = ("--preset improved", "--preset vlad")  # each wins some searches, and they share the default's fit
 MAX_SCORES = 1 << 23  # that are held at once
 
