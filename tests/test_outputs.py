@@ -43,6 +43,7 @@ def test_a_kernel_of_many_tiles():
 
 def test_top_agrees_with_the_matrix_even_on_ties():
     rows = np.random.default_rng(0).integers(-3, 4, (2700, 4))
+    rows[~rows.any(axis=1)] = 1  # a row of zeros is an empty item
     np.save("x.npy", rows)
     run("kernel x.npy --top 7 -o top.h5")
     found, expected = load("top.h5"), np.argsort(-(rows @ rows.T), axis=1, kind="stable")[:, :7]
@@ -129,7 +130,7 @@ def test_a_format_that_cannot_hold_the_result(model):
 
 
 def test_a_large_top_is_gathered_in_bounded_room(monkeypatch):
-    monkeypatch.setattr(products, "MOST_KEPT", 20_000)
+    monkeypatch.setattr(products, "MAX_KEPT", 20_000)
     rows = np.random.default_rng(0).integers(-3, 4, (9000, 4))
     np.save("x.npy", rows[:30])
     np.save("y.npy", rows)

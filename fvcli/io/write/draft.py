@@ -44,11 +44,13 @@ class _Veiled(io.FileIO):
         self.head = bytearray(len(UNFINISHED))
 
     def write_at(self, position: int, data: memoryview) -> None:
-        if held := data[: max(len(UNFINISHED) - position, 0)]:
+        if position < len(UNFINISHED):
+            held = data[: len(UNFINISHED) - position]
             stop = position + len(held)
             self.head[position:stop] = held
             write_all(self.fileno(), position, memoryview(UNFINISHED[position:stop]))
-        write_all(self.fileno(), position + len(held), data[len(held) :])
+            position, data = stop, data[len(held) :]
+        write_all(self.fileno(), position, data)
 
     def write(self, data: Any) -> int:
         view = memoryview(data).cast("B")
@@ -72,6 +74,7 @@ class Draft(io.BufferedRandom):
         self._lasting = isinstance(file, str)
         self._veiled = _Veiled(file, "x+" if self._lasting else "r+")
         super().__init__(self._veiled)
+        self.write_at = self._veiled.write_at  # past the buffer, from any thread
         self._threads = min(threads, MAX_THREADS)
         self._pool = ThreadPoolExecutor(self._threads)
         self._running: deque[Future[None]] = deque()
@@ -119,7 +122,7 @@ class Draft(io.BufferedRandom):
         stop = position
         for part in parts if len(parts) <= MAX_PARTS else [memoryview(b"".join(parts))]:
             hashed.update(part)
-            self._veiled.write_at(stop, part)
+            self.write_at(stop, part)
             stop += len(part)
         if stop - position < CHUNK_BYTES:
             return

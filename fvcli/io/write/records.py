@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import Any
 
 import h5py
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from fvcli.io.arrays import Stored
 from fvcli.io.containers import read
 from fvcli.io.kinds import FORMAT_VERSION
+from fvcli.io.write.draft import Draft
 from fvcli.io.write.publish import Output
 
 PIECE_BYTES = 1 << 22
@@ -34,27 +36,48 @@ def attributes(kind: str, model: str, options: dict[str, Any], **more: Any) -> d
 
 
 class _Forgiving:
-    """A file whose first error is kept for later: HDF5 cannot close cleanly after a failed write."""
+    """A draft as HDF5 sees it. Its first error is kept for later: HDF5 cannot close after a failed write.
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = file
+    HDF5 seeks before each of its many small writes, so this goes past the draft's buffer.
+    """
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._position = 0
         self.error: OSError | None = None
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        def call(*arguments: Any) -> Any:
-            try:
-                return getattr(self._file, name)(*arguments)
-            except OSError as error:
-                self.error = self.error or error
-                return 0
+    def seek(self, position: int, whence: int = os.SEEK_SET) -> None:
+        self._position = position + (os.fstat(self._draft.fileno()).st_size if whence == os.SEEK_END else 0)
 
-        return call
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, size: int) -> bytes:
+        self._draft.raw.seek(self._position)
+        data = bytearray(size)
+        self._forgive(self._draft.raw.readinto, data)
+        return bytes(data)
+
+    def write(self, data: Any) -> None:
+        self._forgive(self._draft.write_at, self._position, memoryview(data).cast("B"))
+
+    def truncate(self, size: int) -> None:
+        self._forgive(os.ftruncate, self._draft.fileno(), size)
+
+    def flush(self) -> None:
+        pass
+
+    def _forgive(self, action: Callable[..., object], *arguments: object) -> None:
+        try:
+            action(*arguments)
+        except OSError as error:
+            self.error = self.error or error
 
 
 @contextmanager
-def hdf5_writer(file: IO[bytes], attrs: dict[str, Any], datasets: Datasets) -> Iterator[h5py.File]:
+def hdf5_writer(draft: Draft, attrs: dict[str, Any], datasets: Datasets) -> Iterator[h5py.File]:
     """An HDF5 file with these in it, open for more. It holds no dates, so its bytes repeat."""
-    forgiving = _Forgiving(file)
+    forgiving = _Forgiving(draft)
     try:
         # The 1.8 format has checksums and large attributes, and every reader knows it.
         with h5py.File(forgiving, "w", libver=("v108", "v108")) as hdf5:

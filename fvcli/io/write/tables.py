@@ -49,13 +49,17 @@ def text_cells(format: str, texts: Iterable[str]) -> np.ndarray:
 
 def number_cells(values: np.ndarray, separator: bytes) -> list[bytes]:
     """Each row as text, in the fewest digits that read back to the same values of that type."""
-    values = np.ascontiguousarray(values, np.float32 if values.dtype == np.float16 else None)
-    # A JSON array is nearly a table, and orjson writes numbers ten times as fast as Python does.
-    text = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
-    if not (finite := np.isfinite(values)).all():  # JSON has null for each of these
-        text = text.replace(b"null", b"%r") % tuple(values[~finite].tolist())
-    if values.dtype == np.float32:  # positions and counts look like the whole numbers that they are
-        text = text.replace(b".0,", b",").replace(b".0]", b"]")
-    if values.ndim == 1:
-        return text[1:-1].split(b",")
-    return text[2:-2].replace(b",", separator).split(b"]%b[" % separator)
+    flat = np.ascontiguousarray(values, np.float32 if values.dtype == np.float16 else None).ravel()
+    # A JSON array is nearly a line of a table, and orjson writes numbers ten times as fast as Python does.
+    array = orjson.dumps(flat, option=orjson.OPT_SERIALIZE_NUMPY)
+    if not (finite := np.isfinite(flat)).all():  # JSON has null for each of these
+        array = array.replace(b"null", b"%r") % tuple(flat[~finite].tolist())
+    text = np.frombuffer(bytearray(array), np.uint8)[1:]
+    ends = np.append(np.flatnonzero(text == ord(",")), len(text) - 1)  # the byte after each number
+    text[ends] = ord(separator)
+    per_row = len(flat) // len(values)
+    text[ends[per_row - 1 :: per_row]] = ord("\n")
+    if flat.dtype == np.float32:  # a position or a count loses its .0, and looks like the whole number it is
+        whole = ends[(text[ends - 2] == ord(".")) & (text[ends - 1] == ord("0"))]
+        text = np.delete(text, [whole - 2, whole - 1]) if len(whole) else text
+    return text[:-1].tobytes().split(b"\n")
