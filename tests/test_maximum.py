@@ -7,9 +7,9 @@ from sklearn.metrics import adjusted_rand_score
 from support import fit
 
 from fvcli.batch import Rows
-from fvcli.fit.em import Ascent, gain_to_come
+from fvcli.fit.em import EMState, gain_to_come, run_em
 from fvcli.fit.floor import Survey
-from fvcli.fit.m_step import Maximiser, Step
+from fvcli.fit.m_step import MStep, Step
 from fvcli.mixture.covariance import singularity
 from fvcli.mixture.gaussian import GAUSSIANS, Diagonal
 
@@ -99,25 +99,25 @@ def test_the_gain_to_come_follows_the_rate():
     assert gain_to_come([0, 1e-9, 3e-9]) == np.inf  # leaving a saddle
 
 
-def test_an_ascent_carries_on_from_any_saved_state():
+def test_em_carries_on_from_any_saved_state():
     rows = Rows(clusters([300, 100], [0, 2])[0])
-    maximise = Maximiser(Diagonal, Survey.of(rows), 1e-3)
+    m_step = MStep(Diagonal, Survey.of(rows), 1e-3)
     states = []
 
-    def score(ascent):
-        states.append(ascent.saved())
-        return ascent.trial.moments(rows)
+    def e_step(state):
+        states.append(state.saved())
+        return state.trial.moments(rows)
 
-    def history_from(ascent):
-        return ascent.climb(score, maximise, tolerance=1e-9, most_steps=500).ascent.history
+    def history_from(state):
+        return run_em(state, e_step, m_step, tol=1e-9, max_iter=500).state.history
 
     history = history_from(
-        Ascent.at(Step(Diagonal(np.ones(2) / 2, np.array([[0.0], [0.5]]), np.ones((2, 1)))))
+        EMState.at(Step(Diagonal(np.ones(2) / 2, np.array([[0.0], [0.5]]), np.ones((2, 1)))))
     )
     assert len(states) > len(history)  # some trials fell, and were thrown away
     assert (np.diff(history) > -1e-12).all()
     for state in states[::15]:
-        assert history_from(Ascent.restored(Diagonal, *state)) == history
+        assert history_from(EMState.restored(Diagonal, *state)) == history
 
 
 def test_sparse_columns_make_no_spikes():

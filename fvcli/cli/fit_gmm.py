@@ -4,7 +4,7 @@ import click
 
 from fvcli.cli.command import FILE, Given, Group, argument, command, option
 from fvcli.cli.options.declared import declared_option
-from fvcli.cli.options.input import INPUT, LABELLING, input_options, require_whole_run
+from fvcli.cli.options.input import LABELS, ROWS, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import RESUME, SHARD, job_for, output_group
 from fvcli.errors import UsageError
@@ -37,7 +37,8 @@ MODEL = [
 @command(
     argument("inputs", "INPUT..."),
     Group("Model", MODEL, "fitting"),
-    INPUT.without(*LABELLING),
+    LABELS,
+    ROWS,
     output_group("mixture", extra=(SHARD, RESUME)),
     MACHINE,
 )

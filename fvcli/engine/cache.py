@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 from weakref import WeakSet
 
-from fvcli.backends import Backend
 from fvcli.batch import Rows
 from fvcli.engine.plan import Block
 
@@ -70,8 +69,7 @@ class Loader:
     Every iteration reads the blocks in one order, so evicting the oldest would never give a hit.
     """
 
-    prepare: Callable[[Rows, bool], Rows]
-    backend: Backend
+    prepare: Callable[[Rows], Rows]
     room: int  # bytes, in each process
     token: str = field(default_factory=lambda: os.urandom(8).hex())  # its name in other processes
 
@@ -84,12 +82,12 @@ class Loader:
         kept = []
         fits = None
         for piece in block.pieces():
-            rows = self.prepare(piece, self.backend.double)
+            rows = self.prepare(piece)
             if fits is None:  # the first piece shows the size of a prepared row
                 piece_bytes = sum(array.nbytes for array in rows if array is not None)
                 fits = store.reserve(shelf, piece_bytes * block.rows // len(rows.values), self.room)
             if fits:
-                kept.append(self.backend.keep(rows))
+                kept.append(rows)
             yield rows
         if fits:
             shelf.blocks[block.number] = kept

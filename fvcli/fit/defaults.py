@@ -56,9 +56,9 @@ STEP_OVERHEAD = 6e5  # what a step costs in the interpreter, however few its row
 SOFTMAX_PARAMETERS = 12  # a component's posterior costs as much as this many of its parameters
 MAX_RESTARTS = 8
 STEPS_PER_RESTART = 100
-POLISHES_PER_START = 6  # of the most steps each. Those that converge sooner leave room for more.
-MIN_POLISH_STEPS = 3
-MAX_POLISH_STEPS = 25
+SHORT_EMS_PER_START = 6  # of the most steps each. Those that converge sooner leave room for more.
+MIN_SHORT_EM_STEPS = 3
+MAX_SHORT_EM_STEPS = 25
 MIN_FULL_STEPS = 48  # k-means' round cells are a poor guess at full covariances, which need more moves
 
 
@@ -166,14 +166,18 @@ class Effort:
     def start_steps(self) -> int:
         """A start tries no further move once it has taken this many steps."""
         least = MIN_FULL_STEPS if self.covariance == "full" else 0
-        return int(np.clip(self._afforded_steps, least, POLISHES_PER_START * MAX_POLISH_STEPS))
+        return int(np.clip(self._afforded_steps, least, SHORT_EMS_PER_START * MAX_SHORT_EM_STEPS))
 
     @property
-    def polish_steps(self) -> int:
+    def short_em_steps(self) -> int:
         """The most that are taken before k-means' result, or a move, is judged."""
-        return max(self.start_steps // POLISHES_PER_START, MIN_POLISH_STEPS)
+        return max(self.start_steps // SHORT_EMS_PER_START, MIN_SHORT_EM_STEPS)
+
+    @property
+    def row_work(self) -> int:
+        """Of an EM step, in parameters."""
+        return self.parameters + SOFTMAX_PARAMETERS * self.components
 
     @property
     def _afforded_steps(self) -> int:
-        row_work = self.parameters + SOFTMAX_PARAMETERS * self.components
-        return int(START_WORK // (self.batch_rows * row_work + STEP_OVERHEAD))
+        return int(START_WORK // (self.batch_rows * self.row_work + STEP_OVERHEAD))

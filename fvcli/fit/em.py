@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fvcli.errors import FvError
-from fvcli.fit.m_step import Maximiser, Step
+from fvcli.fit.m_step import MStep, Step
 from fvcli.mixture.gaussian import Gaussians
 from fvcli.mixture.moments import Moments
 
@@ -25,7 +25,7 @@ ROUNDING = 1e-13  # of a log-likelihood
 
 
 @dataclass(frozen=True)
-class Ascent:
+class EMState:
     """All that the next step depends on."""
 
     trial: Gaussians  # to be scored next
@@ -37,13 +37,13 @@ class Ascent:
     last_revival: int = 0  # the place in `history` of the model that it gave
 
     @classmethod
-    def at(cls, step: Step) -> Ascent:
+    def at(cls, step: Step) -> EMState:
         return cls(step.mixture, step.mixture, floored=step.floored, revived=step.revived)
 
     @classmethod
     def restored(
         cls, family: type[Gaussians], state: dict[str, Any], arrays: dict[str, np.ndarray]
-    ) -> Ascent:
+    ) -> EMState:
         trial, plain = (
             family(*(arrays[f"{which}/{part}"] for part in PARTS)) for which in ("trial", "plain")
         )
@@ -61,52 +61,53 @@ class Ascent:
         """It takes two of EM's results to have a direction."""
         return self.streak > 1
 
-    def climb(
-        self,
-        score: Callable[[Ascent], Moments],
-        maximise: Maximiser,
-        *,
-        tolerance: float,
-        most_steps: int,
-    ) -> Summit:
-        """Step until under `tolerance` nats a row are still to come. `score` gives the moments of a trial."""
-        ascent = self
-        while True:
-            moments = score(ascent)
-            likelihood = row_likelihood(moments)
-            if ascent.has_momentum and not likelihood >= ascent.history[-1]:
-                ascent = replace(ascent, trial=ascent.plain, streak=1)
-                continue
-            require_finite(moments)
-            ascent = replace(ascent, history=(*ascent.history, likelihood))
-            converged = gain_to_come(ascent.history[ascent.last_revival :]) < tolerance
-            if converged or len(ascent.history) > most_steps:
-                return Summit(ascent, moments, converged)
-            ascent = ascent._stepped(moments, maximise)
-
-    def _stepped(self, moments: Moments, maximise: Maximiser) -> Ascent:
-        step = maximise(moments)
+    def after(self, moments: Moments, m_step: MStep) -> EMState:
+        """The next state, from the `moments` of the rows under this one's trial."""
+        step = m_step(moments)
         following = replace(
             self, trial=step.mixture, plain=step.mixture, streak=self.streak + 1, floored=step.floored
         )
         if step.revived:
             revived = self.revived + step.revived
             return replace(following, streak=1, revived=revived, last_revival=len(self.history))
-        if not maximise.takes_momentum:
+        if not m_step.takes_momentum:
             return replace(following, streak=0)
         if not following.has_momentum:
             return following
-        share = (self.streak + 2) / (self.streak + 5)
-        return replace(following, trial=maximise.beyond(self.plain, step.mixture, share, moments.mass.sum()))
+        share = (self.streak + 2) / (self.streak + 5)  # a half at first, and then towards 1
+        return replace(following, trial=m_step.beyond(self.plain, step.mixture, share, moments.mass.sum()))
 
 
 @dataclass(frozen=True)
-class Summit:
-    """Where an ascent ended. The result is its last trial, and `moments` are the rows' under that."""
+class EMResult:
+    """The fitted mixture is the last state's trial, and `moments` are the rows' under it."""
 
-    ascent: Ascent
+    state: EMState
     moments: Moments
     converged: bool
+
+    def rescored(self, moments: Moments) -> EMResult:
+        """With more exact `moments` under the same mixture."""
+        history = (*self.state.history[:-1], row_likelihood(moments))
+        return EMResult(replace(self.state, history=history), moments, self.converged)
+
+
+def run_em(
+    state: EMState, e_step: Callable[[EMState], Moments], m_step: MStep, *, tol: float, max_iter: int
+) -> EMResult:
+    """Step until under `tol` nats a row are still to come. `e_step` gives the moments of a trial."""
+    while True:
+        moments = e_step(state)
+        likelihood = row_likelihood(moments)
+        if state.has_momentum and not likelihood >= state.history[-1]:
+            state = replace(state, trial=state.plain, streak=1)
+            continue
+        require_finite(moments)
+        state = replace(state, history=(*state.history, likelihood))
+        converged = gain_to_come(state.history[state.last_revival :]) < tol
+        if converged or len(state.history) > max_iter:
+            return EMResult(state, moments, converged)
+        state = state.after(moments, m_step)
 
 
 def row_likelihood(moments: Moments) -> float:

@@ -27,7 +27,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Maximiser:
+class MStep:
     family: type[Mixture]
     survey: Survey
     floor_share: float
@@ -73,7 +73,7 @@ class Maximiser:
 
 
 @dataclass(frozen=True)
-class Adapter(Maximiser):
+class MapStep(MStep):
     """MAP adaptation: each of `prior`'s components counts as `relevance` rows of data."""
 
     prior: Gaussians

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,11 @@ from fvcli.fit.m_step import moments_of, with_prior
 from fvcli.mixture.gaussian import Diagonal, Gaussians
 from fvcli.mixture.moments import Moments
 
+Array = Any  # NumPy's, or on a card PyTorch's
+
+MIN_SPLIT_ROWS = 4
+MAX_SPLIT_SHARE = 1.5  # a component's split is tried on at most this many times the mean number of rows
+MAX_DEVIATIONS = 1e4  # whose fourth power float32 can still add up
 POWER_STEPS = 3
 SPLIT_STEPS = 4
 PRIOR_ROWS = 2  # of its parent's shape, given to each half so that a few rows make no spike
@@ -26,7 +31,7 @@ PRIOR_ROWS = 2  # of its parent's shape, given to each half so that a few rows m
 COST_SHARE = 0.5
 
 
-class Rivals(NamedTuple):
+class TopTwo(NamedTuple):
     """For each row (N,), its two most probable components, and the log of the odds between them."""
 
     first: np.ndarray
@@ -34,7 +39,7 @@ class Rivals(NamedTuple):
     margin: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray) -> Rivals:
+    def of(cls, scores: np.ndarray) -> TopTwo:
         """From log(weight x density) (N, K), which it overwrites."""
         rows = np.arange(len(scores))
         first = scores.argmax(axis=1)
@@ -44,55 +49,82 @@ class Rivals(NamedTuple):
         return cls(first, second, best - scores[rows, second])
 
 
-class Split(NamedTuple):
-    """The best way found to make two components of one."""
+class Members(NamedTuple):
+    """Up to N of the rows that each of B components has most of. The rest of a line is padding."""
 
-    gain: float  # nats a row of the component
-    rows: Rows  # those that it was found on
-    posteriors: np.ndarray  # (N, 2)
+    places: np.ndarray  # (B, N), in the sample
+    weights: np.ndarray  # (B, N), with a mean of 1 over a component's rows, and 0 in the padding
+
+    @classmethod
+    def of(cls, sample: Rows, owners: np.ndarray, count: int) -> Members:
+        """For all `count` components. `owners` has each row's."""
+        sizes = np.bincount(owners, minlength=count)
+        starts = np.cumsum(sizes) - sizes
+        ranks = np.arange(min(int(MAX_SPLIT_SHARE * len(owners) / count) + 1, sizes.max()))
+        present = ranks < sizes[:, None]
+        # NumPy sorts short integers by counting.
+        order = np.argsort(owners.astype(np.min_scalar_type(count)), kind="stable")
+        places = order[np.minimum(starts[:, None] + ranks * present, len(order) - 1)]
+        weights = weights_of(sample)[places] * present
+        totals = weights.sum(axis=1, keepdims=True)
+        return cls(places, weights * present.sum(axis=1, keepdims=True) / np.where(totals > 0, totals, 1))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.count_nonzero(self.weights, axis=1)
+
+    def take(self, components: np.ndarray) -> Members:
+        """With no more padding than these need."""
+        length = np.flatnonzero(self.weights[components].any(axis=0))[-1] + 1
+        return Members(self.places[components, :length], self.weights[components, :length])
 
 
-def best_splits(mixture: Gaussians, floor: np.ndarray, owned: dict[int, Rows]) -> dict[int, Split]:
-    """For each component in `owned`, two Gaussians fitted to its rows, from each of three first guesses.
+class Splits(NamedTuple):
+    """The best way found to make two of each of B components."""
 
-    The B components are worked together, in their own standard units, padded to N rows with weights of 0.
-    """
-    length = max(len(rows.values) for rows in owned.values())
-    z = np.zeros((len(owned), length, mixture.dims), np.float32)
-    weights = np.zeros((len(owned), 1, length), np.float32)
-    for place, (k, rows) in enumerate(owned.items()):
-        z[place, : len(rows.values)] = mixture.standardise(k, rows.values).clip(-1e4, 1e4)
-        weights[place, 0, : len(rows.values)] = weights_of(rows) / rows.mean_weight
-    chosen = list(owned)
-    halves: _DiagonalHalves | _FullHalves
+    gains: np.ndarray  # (B,) nats, over all its members
+    shares: np.ndarray  # (B, N): each member's posterior for the first half
+
+
+def best_splits(
+    mixture: Gaussians, floor: np.ndarray, values: np.ndarray, chosen: np.ndarray, members: Members
+) -> Splits:
+    """For each `chosen` component, two Gaussians fitted to its `members` among the rows `values`."""
+    offsets = values[members.places] - mixture.means[chosen, None]
+    weights = members.weights[:, None].astype(np.float32)
     if isinstance(mixture, Diagonal):
-        halves = _DiagonalHalves(z, np.minimum(floor / mixture.variances[chosen], 1))
-        by_column = z
-    else:
-        whiteners = mixture.inverse_cholesky[chosen]
-        halves = _FullHalves(z, whiteners * floor @ whiteners.swapaxes(1, 2))
-        # Whitening hides a component's long axis, which standard units column by column still show.
-        factors = np.linalg.inv(whiteners)
-        correlate = factors / np.linalg.norm(factors, axis=2, keepdims=True)
-        by_column = z @ correlate.swapaxes(1, 2).astype(np.float32)
+        z = _bounded(offsets / mixture.deviations[chosen, None])
+        least = np.minimum(floor / mixture.variances[chosen], 1).astype(np.float32)
+        return Splits(*fit_halves(np, DiagonalHalves(np, z, least), z, weights))
+    whiteners = mixture.inverse_cholesky[chosen]
+    z = _bounded(offsets @ whiteners.swapaxes(1, 2))
+    halves = _FullHalves(z, whiteners * floor @ whiteners.swapaxes(1, 2))
+    # Whitening hides a component's long axis, which standard units column by column still show.
+    factors = np.linalg.inv(whiteners)
+    correlate = factors / np.linalg.norm(factors, axis=2, keepdims=True)
+    return Splits(*fit_halves(np, halves, z @ correlate.swapaxes(1, 2).astype(np.float32), weights))
 
-    shares = _guesses(z, by_column, weights).astype(np.float32)  # (B, 3, N): each row's in the first half
+
+def _bounded(z: np.ndarray) -> np.ndarray:
+    return z.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=z).astype(np.float32)
+
+
+def fit_halves(xp: Any, halves: DiagonalHalves | _FullHalves, by_column: Array, weights: Array) -> Array:
+    """The fields of `Splits`, by a few EM steps from each of three first guesses.
+
+    The B components are worked together, each in its own standard units. `by_column` (B, N, D) has their
+    rows, with `weights` (B, 1, N). `xp` is NumPy, or on a card PyTorch.
+    """
+    shares = xp.asarray(_guesses(xp, halves.z, by_column, weights), dtype=xp.float32)
     for _ in range(SPLIT_STEPS):
-        scores = halves.scores(np.concatenate([shares, 1 - shares], axis=1) * weights)
-        first, second = np.split(scores, 2, axis=1)
-        shares = (1 + np.tanh((first - second) / 2)) / 2  # the logistic function
-    gains = ((np.logaddexp(first, second) - halves.scores(weights)) * weights).sum(axis=2)
-    splits = {}
-    for place, (k, rows) in enumerate(owned.items()):
-        best = gains[place].argmax()
-        share = shares[place, best, : len(rows.values)].astype(np.float64)
-        # Each parameter that a split adds gains half a nat by chance alone.
-        gain = (gains[place, best] - mixture.length / mixture.components / 2) / len(share)
-        splits[k] = Split(float(gain), rows, np.column_stack([share, 1 - share]))
-    return splits
+        scores = halves.scores(xp.concatenate([shares, 1 - shares], axis=1) * weights)
+        first, second = scores[:, :3], scores[:, 3:]
+        shares = (1 + xp.tanh((first - second) / 2)) / 2  # the logistic function
+    gains = ((xp.logaddexp(first, second) - halves.scores(weights)) * weights).sum(axis=2)
+    return xp.amax(gains, axis=1), shares[list(range(len(shares))), gains.argmax(axis=1)]
 
 
-def _guesses(z: np.ndarray, by_column: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _guesses(xp: Any, z: Array, by_column: Array, weights: Array) -> Array:
     """(B, 3, N): three ways to cut each component's rows in two."""
     shares = weights / weights.sum(axis=2, keepdims=True)
     y = by_column - shares @ by_column
@@ -101,37 +133,42 @@ def _guesses(z: np.ndarray, by_column: np.ndarray, weights: np.ndarray) -> np.nd
     along = y[:, :1] @ y.swapaxes(1, 2)
     for _ in range(POWER_STEPS):
         axis = (along * shares) @ y
-        along = axis / (np.abs(axis).max(axis=2, keepdims=True) + 1e-30) @ y.swapaxes(1, 2)
+        along = axis / (xp.amax(abs(axis), axis=2, keepdims=True) + 1e-30) @ y.swapaxes(1, 2)
 
     # Across its most two-humped column. Kurtosis less squared skewness is 3 for a normal, 1 for two points.
     squares = y * y
-    second, third, fourth = ((shares @ (squares * power)).astype(np.float64) for power in (1, y, squares))
+    powers = squares, squares * y, squares * squares
+    second, third, fourth = (xp.asarray((shares @ power)[:, 0], dtype=xp.float64) for power in powers)
     varies = second > 1e-6
-    second = np.where(varies, second, 1)
-    humped = np.where(varies, fourth / second**2 - third**2 / second**3, np.inf).argmin(axis=2)
-    across = np.take_along_axis(y, humped[:, :, None], axis=2).swapaxes(1, 2)
+    second = xp.where(varies, second, 1)
+    humped = xp.where(varies, fourth / second**2 - third * third / second**3, np.inf).argmin(axis=1)
+    across = y.swapaxes(1, 2)[list(range(len(y))), humped][:, None]
 
     # Into a core and a halo, for heavy tails and outliers.
-    radii = np.einsum("bnd,bnd->bn", z, z)[:, None]
+    radii = xp.einsum("bnd,bnd->bn", z, z)[:, None]
     outside = radii - (radii * shares).sum(axis=2, keepdims=True)
-    return np.concatenate([along, across, outside], axis=1) > 0
+    return xp.concatenate([along, across, outside], axis=1) > 0
 
 
-class _DiagonalHalves:
+class DiagonalHalves:
     """Fits diagonal Gaussians to rows z (B, N, D), with the variances `floor` (B, D) added."""
 
-    def __init__(self, z: np.ndarray, floor: np.ndarray) -> None:
-        self._terms = np.concatenate([z, z * z], axis=2)
-        self._floor = floor[:, None].astype(np.float32)
+    def __init__(self, xp: Any, z: Array, floor: Array) -> None:
+        self.z = z
+        self._xp = xp
+        self._terms = xp.concatenate([z, z * z], axis=2)
+        self._floor = floor[:, None]
 
-    def scores(self, posteriors: np.ndarray) -> np.ndarray:
+    def scores(self, posteriors: Array) -> Array:
         """(B, H, N): the log of mass x density, under the H Gaussians that these posteriors give."""
+        xp, dims = self._xp, self.z.shape[2]
         mass = posteriors.sum(axis=2, keepdims=True) + 1e-6
-        sums, squares = np.split(posteriors @ self._terms, 2, axis=2)
+        totals = posteriors @ self._terms
+        sums, squares = totals[..., :dims], totals[..., dims:]
         means = sums / mass
-        variances = (np.maximum(squares - sums * means, 0) + PRIOR_ROWS) / (mass + PRIOR_ROWS) + self._floor
-        constants = np.log(mass) - (np.log(variances) + means**2 / variances).sum(axis=2, keepdims=True) / 2
-        coefficients = np.concatenate([means / variances, -0.5 / variances], axis=2)
+        variances = ((squares - sums * means).clip(0) + PRIOR_ROWS) / (mass + PRIOR_ROWS) + self._floor
+        constants = xp.log(mass) - (xp.log(variances) + means**2 / variances).sum(axis=2, keepdims=True) / 2
+        coefficients = xp.concatenate([means / variances, -0.5 / variances], axis=2)
         return coefficients @ self._terms.swapaxes(1, 2) + constants
 
 
@@ -139,13 +176,14 @@ class _FullHalves:
     """The same for full covariances, with `floor` (B, D, D)."""
 
     def __init__(self, z: np.ndarray, floor: np.ndarray) -> None:
-        self._z = np.ascontiguousarray(z.swapaxes(1, 2)[:, None], np.float64)  # (B, 1, D, N)
+        self.z = z
+        self._columns = np.ascontiguousarray(z.swapaxes(1, 2)[:, None], np.float64)  # (B, 1, D, N)
         self._floor = floor[:, None]
 
     def scores(self, posteriors: np.ndarray) -> np.ndarray:
         g = posteriors[:, :, None].astype(np.float64)  # (B, H, 1, N)
         mass = g.sum(axis=3, keepdims=True) + 1e-6
-        offsets = self._z - self._z @ g.swapaxes(2, 3) / mass
+        offsets = self._columns - self._columns @ g.swapaxes(2, 3) / mass
         scatter = (offsets * g) @ offsets.swapaxes(2, 3) + PRIOR_ROWS * np.eye(offsets.shape[2])
         factors = np.linalg.cholesky(scatter / (mass + PRIOR_ROWS) + self._floor)
         standard = np.linalg.inv(factors) @ offsets
@@ -161,26 +199,29 @@ class Moves:
     costs: np.ndarray
     heirs: np.ndarray  # (K,) the component that would take most of each one's rows
     gains: np.ndarray
-    splits: dict[int, Split]
+    sample: Rows
+    members: Members
+    shares: np.ndarray  # as in Splits
 
     @classmethod
-    def of(cls, mixture: Gaussians, sample: Rows, rivals: Rivals, splits: dict[int, Split]) -> Moves:
+    def of(cls, mixture: Gaussians, sample: Rows, top: TopTwo, members: Members, splits: Splits) -> Moves:
+        """`splits` has a gain of minus infinity for a component that was not tried."""
         count = mixture.components
         shares = weights_of(sample) / sample.total
         # Without a component, a row keeps the part 1 - g of its density. The others share the freed weight,
         # which wins back about that weight.
-        margin = rivals.margin.astype(np.float64)
-        costs = np.bincount(rivals.first, shares * np.logaddexp(0, margin), count)
-        costs += np.bincount(rivals.second, shares * np.logaddexp(0, -margin), count)
+        margin = top.margin.astype(np.float64)
+        costs = np.bincount(top.first, shares * np.logaddexp(0, margin), count)
+        costs += np.bincount(top.second, shares * np.logaddexp(0, -margin), count)
         costs -= mixture.weights
         heirs = np.arange(count)
-        pairs, rows = np.unique(rivals.first * count + rivals.second, return_counts=True)
-        for pair in pairs[np.argsort(rows, kind="stable")]:  # the commonest comes last
-            heirs[pair // count] = pair % count
-        gains = np.full(count, -np.inf)
-        for k, split in splits.items():
-            gains[k] = split.gain * mixture.weights[k]
-        return cls(mixture, costs, heirs, gains, splits)
+        pairs, rows = np.unique(top.first * count + top.second, return_counts=True)
+        owners, seconds = np.divmod(pairs[np.argsort(-rows, kind="stable")], count)
+        owners, commonest = np.unique(owners, return_index=True)
+        heirs[owners] = seconds[commonest]
+        # Each parameter that a split adds gains half a nat by chance alone.
+        gains = (splits.gains - mixture.length / count / 2) / np.maximum(members.sizes, 1) * mixture.weights
+        return cls(mixture, costs, heirs, gains, sample, members, splits.shares)
 
     def proposals(self, weight: float) -> Iterator[Moments]:
         """The moments of changed mixtures, for rows of that total `weight`, the most promising first.
@@ -191,7 +232,7 @@ class Moves:
         if len(worthwhile) > 1:
             yield self._made(worthwhile, weight)
         cheapest = np.argsort(self.costs, kind="stable")[:4]
-        richest = [k for k in np.argsort(-self.gains, kind="stable")[:4] if k in self.splits]
+        richest = [k for k in np.argsort(-self.gains, kind="stable")[:4] if self.gains[k] > -np.inf]
         singles = [(removed, split) for removed in cheapest for split in richest if removed != split]
         for move in sorted(singles, key=lambda move: self._loss(*move)):
             yield self._made([move], weight)
@@ -224,17 +265,25 @@ class Moves:
 
     def _made(self, moves: list[tuple[int, int]], weight: float) -> Moments:
         mixture = self.mixture
+        removed, split = np.transpose(moves)
         weights = mixture.weights.copy()
         means = mixture.means.copy()
         spreads = mixture.spreads.copy()
-        for removed, split in moves:
-            _, rows, posteriors = self.splits[split]
-            halves = Moments.of(rows.values, posteriors * weights_of(rows)[:, None], mixture.full)
-            parent = mixture.spreads[[split, split]]
-            centres = np.where(halves.mass[:, None] > 0, halves.mean, mixture.means[split])
-            halves = with_prior(halves, centres, parent, rows.mean_weight)
-            places = [removed, split]
-            weights[places] = mixture.weights[split] * halves.mass / halves.mass.sum()
-            means[places] = halves.mean
-            spreads[places] = halves.per_mass(halves.scatter)
+        # The halves lie close to their parent's mean, so sums about it lose nothing.
+        offsets = self.sample.values[self.members.places[split]] - mixture.means[split, None]
+        row_weights = self.members.weights[split]
+        for places, shares in ((removed, self.shares[split]), (split, 1 - self.shares[split])):
+            g = (shares * row_weights)[:, None]  # (moves, 1, N)
+            mass = g.sum(axis=(1, 2))
+            shifts = (g @ offsets)[:, 0] / np.where(mass > 0, mass, 1)[:, None]
+            if mixture.full:
+                squares = (offsets.swapaxes(1, 2) * g) @ offsets
+                scatter = squares - mass[:, None, None] * shifts[:, :, None] * shifts[:, None]
+            else:
+                scatter = (g @ offsets**2)[:, 0] - mass[:, None] * shifts**2
+            # Each half also has one row's worth of its parent, so that a few rows make no spike.
+            half = with_prior(Moments(mass, shifts, scatter), 0 * shifts, mixture.spreads[split], 1)
+            weights[places] = mixture.weights[split] * half.mass / (row_weights.sum(axis=1) + 2)
+            means[places] = mixture.means[split] + half.mean
+            spreads[places] = half.per_mass(half.scatter)
         return moments_of(weights * weight, means, spreads)

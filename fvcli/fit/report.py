@@ -9,9 +9,9 @@ from typing import Any, cast
 import numpy as np
 
 from fvcli.errors import listing
-from fvcli.fit.em import Summit, require_finite, row_likelihood
+from fvcli.fit.em import EMResult, require_finite, row_likelihood
 from fvcli.fit.floor import Survey
-from fvcli.fit.m_step import Adapter, Maximiser
+from fvcli.fit.m_step import MapStep, MStep
 from fvcli.fit.options import FitOptions
 from fvcli.mixture.gaussian import GAUSSIANS, Gaussians
 from fvcli.mixture.model import Model, criteria
@@ -22,27 +22,27 @@ log = logging.getLogger("fvcli")
 MIN_ROWS_PER_COMPONENT = 20
 
 
-def maximiser_for(options: FitOptions, survey: Survey, init: Model | None) -> Maximiser:
+def m_step_for(options: FitOptions, survey: Survey, init: Model | None) -> MStep:
     family = GAUSSIANS[str(options.covariance)]
     if init and options.adapt is not None:
         prior = cast(Gaussians, init.mixture)
-        return Adapter(family, survey, options.floor, prior, options.adapt, options.means_only)
-    return Maximiser(family, survey, options.floor)
+        return MapStep(family, survey, options.floor, prior, options.adapt, options.means_only)
+    return MStep(family, survey, options.floor)
 
 
-def at_summit(model: Model, summit: Summit, survey: Survey) -> Model:
+def with_result(model: Model, result: EMResult, survey: Survey) -> Model:
     """`model`, which has a fit's options and preprocessing, with the mixture that the fit reached."""
-    ascent = summit.ascent
-    likelihood = summit.moments.log_likelihood
-    model = replace(model, mixture=ascent.trial, history=ascent.history)
+    state = result.state
+    likelihood = result.moments.log_likelihood
+    model = replace(model, mixture=state.trial, history=state.history)
     report = _report(
         model,
         survey,
-        rows=summit.moments.rows,
-        iterations=len(ascent.history) - 1,
-        converged=summit.converged,
-        floored=ascent.floored,
-        revived=ascent.revived,
+        rows=result.moments.rows,
+        iterations=len(state.history) - 1,
+        converged=result.converged,
+        floored=state.floored,
+        revived=state.revived,
     )
     report |= {"log_likelihood": likelihood, **criteria(likelihood, report["parameters"], survey.weight)}
     return replace(model, report=report)
@@ -52,7 +52,7 @@ def after_one_step(init: Model, moments: Moments, survey: Survey) -> Model:
     """The model after the M step, from all the rows' `moments` under `init`, which has the fit's options."""
     require_finite(moments)
     options = FitOptions(**init.options)
-    step = maximiser_for(options, survey, init)(moments)
+    step = m_step_for(options, survey, init)(moments)
     constant = init.constant if options.adapt is not None else constant_columns(survey)
     model = replace(init, mixture=step.mixture, constant=constant, history=(row_likelihood(moments),))
     report = _report(

@@ -1,31 +1,27 @@
-"""fit-gmm's passes over the data: principal axes, a survey of the columns, and then one for each EM step."""
+"""A fit from beginning to end: the principal axes, a survey of the columns, the start, and EM."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import cast
 
 import numpy as np
 
-from fvcli.backends.scorer import Scorer
-from fvcli.batch import Rows
 from fvcli.engine import plan
-from fvcli.engine.cache import Loader
-from fvcli.engine.executor import Executor, Machine, over_blocks
+from fvcli.engine.executor import Machine
 from fvcli.engine.memory import task_bytes
 from fvcli.engine.unreadable import drop_unreadable
 from fvcli.errors import FvError, UsageError
 from fvcli.fit.defaults import Effort, with_defaults, with_initial_model
-from fvcli.fit.em import Ascent, row_likelihood
+from fvcli.fit.em import EMState, row_likelihood, run_em
 from fvcli.fit.floor import Survey
 from fvcli.fit.m_step import Step
 from fvcli.fit.measure import fit_preprocess, with_softening
 from fvcli.fit.options import FitOptions
-from fvcli.fit.report import at_summit, constant_columns, maximiser_for
+from fvcli.fit.passes import Passes
+from fvcli.fit.report import constant_columns, m_step_for, with_result
 from fvcli.fit.shard_file import write_step
 from fvcli.fit.start import Starter, start_bytes
 from fvcli.fit.subsample import Sampler
@@ -35,14 +31,15 @@ from fvcli.io.write.checkpoint import Checkpoint
 from fvcli.io.write.publish import Output
 from fvcli.mixture.gaussian import GAUSSIANS, Gaussians
 from fvcli.mixture.model import Model
-from fvcli.mixture.moments import Moments, total
+from fvcli.mixture.moments import Moments
 from fvcli.mixture.preprocess import Preprocess
 
 log = logging.getLogger("fvcli")
 MAX_MODEL_VALUES = 1 << 26
-# Copies of the model's values that an ascent holds: two mixtures with their factors, the running sum of the
+# Copies of the model's values that a run of EM holds: two mixtures with their factors, the running sum of the
 # moments, the next mixture, and the temporaries of each.
 MODEL_COPIES = 14
+ROUGH_NATS = 1e-3  # a row: far more than a rough pass moves the likelihood by
 SCORER_BYTES = 12 << 20  # a scorer's own tiles
 
 
@@ -92,47 +89,31 @@ class Fit:
     def run(self, checkpoint: Checkpoint | None = None, like: Model | None = None) -> Model:
         """`like` is a fit of another size to these rows, whose preprocessing and softening it shares."""
         options = self.options
-        preprocess = like.preprocess if like else None
-        ascent = None
-        if saved := checkpoint and checkpoint.load():
-            ascent = Ascent.restored(GAUSSIANS[self.effort.covariance], *saved)
-            pca = saved.arrays.get("projection"), saved.arrays.get("origin")
-            preprocess = Preprocess(bool(options.root), *pca, options.positions, options.arcsinh)
-            log.info("resuming after iteration %d", len(ascent.history))
-        elif self.init:
-            ascent = Ascent.at(Step(cast(Gaussians, self.init.mixture)))
-            preprocess = self.init.preprocess
-        steps = preprocess or fit_preprocess(
-            self.catalog, self.blocks, self.input_dims, options, self.machine
-        )
-
-        with self._passes(steps) as (executor, loader):
+        state, steps = self._resumed(checkpoint)
+        with self._passes(plan.pooled_blocks(self.spans, self.input_dims)) as passes:
+            steps = steps or (like.preprocess if like else fit_preprocess(passes, options))
+            passes.prepare_for(steps, self._adapted)
             # The start's sample takes some of the cache's room for a while.
-            early = loader if ascent else replace(loader, room=max(loader.room - self._start_bytes, 0))
-            survey = total(over_blocks(executor, partial(_survey, early), self.blocks, "read"))
+            survey = passes.survey(reserved=0 if state else self._start_bytes)
             survey.check()
-            ascent = ascent or Ascent.at(self._start(steps, survey, executor))
+            state = state or EMState.at(self._start(passes, survey))
 
-            def score(ascent: Ascent) -> Moments:
-                iteration = len(ascent.history)
+            def e_step(state: EMState) -> Moments:
+                iteration = len(state.history)
                 if checkpoint and iteration and checkpoint.due():
-                    _save(checkpoint, ascent, steps)
-                task = partial(_moments, loader, self.machine.backend.scorer(ascent.trial))
-                moments = total(over_blocks(executor, task, self.blocks, f"iteration {iteration + 1}"))
+                    _save(checkpoint, state, steps)
+                moments = passes.moments(state.trial, f"iteration {iteration + 1}", self._is_early(state))
                 log.debug("iteration %d: log-likelihood %.6f a row", iteration, row_likelihood(moments))
                 return moments
 
-            maximise = maximiser_for(options, survey, self.init)
-            summit = ascent.climb(
-                score, maximise, tolerance=options.tol or 0, most_steps=options.max_iter or 0
-            )
-            keeps_columns = options.adapt is not None or not options.max_iter
-            constant = self.init.constant if self.init and keeps_columns else constant_columns(survey)
-            model = at_summit(self._described(Model(summit.ascent.trial, steps, constant)), summit, survey)
+            m_step = m_step_for(options, survey, self.init)
+            result = run_em(state, e_step, m_step, tol=options.tol or 0, max_iter=options.max_iter or 0)
+            result = result.rescored(passes.final(result.state.trial, result.moments))
+        keeps_columns = self._adapted or not options.max_iter
+        constant = self.init.constant if self.init and keeps_columns else constant_columns(survey)
+        model = with_result(self._described(Model(result.state.trial, steps, constant)), result, survey)
         model = replace(model, report=model.report | self.catalog.skip_report)
-        if like:
-            return replace(model, softening=like.softening)
-        return with_softening(model, self.catalog, options.seed)
+        return replace(model, softening=like.softening) if like else self._softened(model)
 
     def write_step(self, shard: Shard, output: Output) -> None:
         """The moments of this shard's blocks under the initial model."""
@@ -140,18 +121,58 @@ class Fit:
         if not init:
             raise UsageError("--shard on fit-gmm does one EM step from a model: add --init MODEL")
         sums = None
-        if blocks := self.blocks[plan.share(shard, [block.rows for block in self.blocks])]:
-            with self._passes(init.preprocess) as (executor, loader):
-                survey = total(over_blocks(executor, partial(_survey, loader), blocks, "read"))
-                task = partial(_moments, loader, self.machine.backend.scorer(init.mixture))
-                sums = total(over_blocks(executor, task, blocks, "moments")), survey
+        if blocks := plan.pooled_blocks(self.spans, self.input_dims, shard):
+            with self._passes(blocks) as passes:
+                passes.prepare_for(init.preprocess, self._adapted)
+                survey = passes.survey()
+                sums = passes.moments(init.mixture, "moments"), survey
         job = shard.attributes(self.catalog.fingerprint(), double=self.machine.backend.double)
         model = self._described(Model(init.mixture, init.preprocess, init.constant))
-        write_step(output, job, with_softening(model, self.catalog, self.options.seed), sums)
+        write_step(output, job, self._softened(model), sums)
 
-    @cached_property
-    def blocks(self) -> list[plan.Block]:
-        return plan.pooled_blocks(self.spans, self.input_dims)
+    def _resumed(self, checkpoint: Checkpoint | None) -> tuple[EMState | None, Preprocess | None]:
+        """Where EM stands and what its rows go through, if a checkpoint or the initial model says."""
+        options = self.options
+        if saved := checkpoint and checkpoint.load():
+            state = EMState.restored(GAUSSIANS[self.effort.covariance], *saved)
+            log.info("resuming after iteration %d", len(state.history))
+            pca = saved.arrays.get("projection"), saved.arrays.get("origin")
+            return state, Preprocess(bool(options.root), *pca, options.positions, options.arcsinh)
+        if self.init:
+            return EMState.at(Step(cast(Gaussians, self.init.mixture))), self.init.preprocess
+        return None, None
+
+    def _passes(self, blocks: list[plan.Block]) -> Passes:
+        kind = Passes
+        return kind(blocks, self.catalog.sources, self.machine, self._task_bytes, self._held)
+
+    def _start(self, passes: Passes, survey: Survey) -> Step:
+        random = np.random.default_rng([self.options.seed, 1])
+        sample = Sampler(passes, self.effort, survey, self._sample_dtype).draw(random)
+        if (weights := sample.first.weights) is not None:
+            # A far row weighs less in the sample than any does in the data, and must not count as starved.
+            survey = replace(survey, lightest=min(survey.lightest, weights.min()))
+        m_step = m_step_for(self.options, survey, None)
+        with passes.local_executor(self._start_bytes) as executor:
+            starter = Starter(executor, self.machine.backend, m_step, self.effort, sample)
+            return starter.best(self.options.restarts or 1, random)
+
+    def _is_early(self, state: EMState) -> bool:
+        """Whether later steps will make up for this one's rounding: it cannot give the last model."""
+        history, tol = state.history, self.options.tol or 0
+        if self._adapted or len(history) + 2 >= (self.options.max_iter or 0):
+            return False
+        if len(history) < 2:  # there is no gain to judge by, and no convergence without two more
+            return tol >= ROUGH_NATS
+        return history[-1] - history[-2] > 10 * max(tol, ROUGH_NATS)
+
+    def _softened(self, model: Model) -> Model:
+        with self.machine.local.executor(self._task_bytes, held=self._held) as executor:
+            return with_softening(model, self.catalog, self.options.seed, executor)
+
+    @property
+    def _adapted(self) -> Model | None:
+        return self.init if self.options.adapt is not None else None
 
     def _described(self, model: Model) -> Model:
         """With the options, and what is known of the descriptors."""
@@ -162,34 +183,6 @@ class Fit:
             stages=self.catalog.stages,
             columns=self.catalog.columns or known.columns,
         )
-
-    def _start(self, steps: Preprocess, survey: Survey, readers: Executor) -> Step:
-        backend = self.machine.backend
-        random = np.random.default_rng([self.options.seed, 1])
-        prepare = partial(steps.apply, double=backend.double)
-        sampler = Sampler(self.spans, self.input_dims, prepare, self.effort, survey, self._sample_dtype)
-        with self.machine.local.executor(self._task_bytes, held=self._held + self._start_bytes) as local:
-            sample = sampler.draw(local, readers, random)
-            # A far row weighs less in the sample than any does in the data, and must not count as starved.
-            weights = sample.first.weights
-            survey = (
-                survey if weights is None else replace(survey, lightest=min(survey.lightest, weights.min()))
-            )
-            starter = Starter(local, backend, maximiser_for(self.options, survey, None), self.effort, sample)
-            return starter.best(self.options.restarts or 1, random)
-
-    @contextmanager
-    def _passes(self, steps: Preprocess) -> Iterator[tuple[Executor, Loader]]:
-        backend = self.machine.backend
-        prepare: Callable[[Rows, bool], Rows] = steps.apply
-        if self.init and self.options.adapt is not None:
-            prepare = self.init.prepare  # an adapted model keeps the columns that were constant as they are
-        with self.machine.executor(self._task_bytes, self.catalog.sources, held=self._held) as executor:
-            loader = Loader(prepare, backend, backend.cache_room(executor.spare_memory))
-            try:
-                yield executor, loader
-            finally:
-                executor.everywhere(loader.release)
 
     def _check_size(self) -> None:
         effort = self.effort
@@ -238,16 +231,8 @@ def _chosen_spans(catalog: Catalog, options: FitOptions) -> list[plan.Span]:
     return spans
 
 
-def _save(checkpoint: Checkpoint, ascent: Ascent, steps: Preprocess) -> None:
-    state, arrays = ascent.saved()
+def _save(checkpoint: Checkpoint, state: EMState, steps: Preprocess) -> None:
+    state, arrays = state.saved()
     if steps.projection is not None and steps.origin is not None:
         arrays |= {"projection": steps.projection, "origin": steps.origin}
     checkpoint.save(state, arrays)
-
-
-def _survey(loader: Loader, block: plan.Block) -> Survey:
-    return total(map(Survey.of, loader.pieces(block)))
-
-
-def _moments(loader: Loader, scorer: Scorer, block: plan.Block) -> Moments:
-    return scorer.moments(loader.pieces(block))

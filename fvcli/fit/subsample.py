@@ -10,11 +10,11 @@ import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.engine import plan
-from fvcli.engine.executor import Executor, over_blocks
 from fvcli.errors import FvError
 from fvcli.fit.defaults import Effort
 from fvcli.fit.floor import Survey
 from fvcli.fit.kmeans import distinct, weights_of
+from fvcli.fit.passes import Passes
 
 Prepare = Callable[[Rows], Rows]
 FAR = 2.0  # a row is far when it lies this many times a batch's range from the middle of that range
@@ -35,18 +35,15 @@ class Sample:
 
 @dataclass(frozen=True)
 class Sampler:
-    spans: list[plan.Span]
-    input_dims: int
-    prepare: Prepare
+    passes: Passes
     effort: Effort
     survey: Survey
     dtype: np.dtype  # that holds the prepared rows
 
-    def draw(self, local: Executor, readers: Executor, random: np.random.Generator) -> Sample:
-        """The sample is read by `local`. A search of all the rows, if one is needed, goes to `readers`."""
-        first, *others = self._batches(local, random)
+    def draw(self, random: np.random.Generator) -> Sample:
+        first, *others = self._batches(random)
         if len(first.values):
-            first = self._with_far_rows(first, readers)
+            first = self._with_far_rows(first)
         seeds = distinct(first.take(slice(self.effort.seeding_rows)))
         if len(seeds.values) < self.effort.components:
             seeds = self._enough_distinct(seeds)
@@ -56,39 +53,23 @@ class Sampler:
             [first, *(rows for rows in others if 2 * len(rows.values) > self.effort.batch_rows)], seeds
         )
 
-    def _batches(self, executor: Executor, random: np.random.Generator) -> list[Rows]:
+    def _batches(self, random: np.random.Generator) -> list[Rows]:
         count = self.effort.sample_rows
-        blocks = plan.pooled_blocks(plan.sample(self.spans, count, random), self.input_dims)
-        # Each row goes straight to its random place, so the sample is never held twice.
-        places = np.split(random.permutation(count), np.cumsum([block.rows for block in blocks])[:-1])
         # Only preprocessing can carry float32 rows beyond float32's range.
         huge = np.abs([self.survey.low, self.survey.high]).max() > np.finfo(np.float32).max
         values = np.empty((count, self.effort.dims), np.float64 if huge else self.dtype)
-        weights = np.ones(count)
-
-        def fill(number: int) -> None:
-            free = places[number]
-            for piece in map(self.prepare, blocks[number].pieces()):
-                own, free = np.split(free, [len(piece.values)])
-                with np.errstate(over="ignore"):  # in rows of weight 0, which the survey does not see
-                    values[own] = piece.values
-                weights[own] = weights_of(piece)
-
-        list(executor.map(fill, range(len(blocks))))
+        weights = self.passes.sample(count, random, values)
         parts = zip(*(np.array_split(array, self.effort.batches) for array in (values, weights)), strict=True)
         if (weights == 1).all():
             return [Rows(part) for part, _ in parts]
         return [Rows(part, own) if own.all() else Rows(part, own).take(own > 0) for part, own in parts]
 
-    def _with_far_rows(self, batch: Rows, readers: Executor) -> Rows:
+    def _with_far_rows(self, batch: Rows) -> Rows:
         """One wild cell among a million rows can swell a whole component, so the start must know of it."""
         fence = Fence.around(batch)
         if not fence.is_crossed(self.survey):
             return batch
-        blocks = plan.pooled_blocks(self.spans, self.input_dims)
-        far = fence.farthest(
-            over_blocks(readers, partial(_far_rows, fence, self.prepare), blocks, "outliers")
-        )
+        far = fence.farthest(self.passes.map(partial(_far_rows, fence, self.passes.prepare), "outliers"))
         # Each row of the batch stands for many, and each of these only for itself.
         far = Rows(far.values, weights_of(far) * batch.total / self.survey.weight)
         return Rows.join([far, Rows(batch.values, weights_of(batch))])
@@ -96,8 +77,8 @@ class Sampler:
     def _enough_distinct(self, seeds: Rows) -> Rows:
         """`seeds`, and more from the whole data, when nearly all its rows are copies of a few."""
         wanted = self.effort.components
-        for piece in (piece for span in self.spans for piece in span.pieces()):
-            seeds = distinct(Rows.join([seeds, distinct(self.prepare(piece.read()))]))
+        for piece in (piece for span in self.passes.spans for piece in span.pieces()):
+            seeds = distinct(Rows.join([seeds, distinct(self.passes.prepare(piece.read()))]))
             if len(seeds.values) >= wanted:
                 return seeds
         cause = f"too few distinct rows: {len(seeds.values)}, for {wanted} components"

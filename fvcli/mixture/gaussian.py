@@ -175,7 +175,7 @@ class Full(Mixture):
         return -0.5 * self.dims * LOG_2PI - np.log(self._cholesky.diagonal(axis1=1, axis2=2)).sum(axis=1)
 
     @cached_property
-    def _whitener(self) -> np.ndarray:
+    def whitener(self) -> np.ndarray:
         """S^(-1/2), as a rotation of the inverse Cholesky factor: exact whatever the columns' units."""
         whitener = np.empty(self.distinct_covariances.shape)
         for k in range(len(whitener)):
@@ -228,7 +228,7 @@ class Full(Mixture):
     def towards(self, other: Mixture, step: float) -> Mixture:
         assert isinstance(other, Full)
         # S^(-1/2) S is the symmetric root.
-        root = (1 - step) * self._whitener @ self.covariances + step * other._whitener @ other.covariances
+        root = (1 - step) * self.whitener @ self.covariances + step * other.whitener @ other.covariances
         means = self.means + step * (other.means - self.means)
         return Full(self._weights_towards(other, step), means, root @ root.swapaxes(1, 2))
 
@@ -239,7 +239,7 @@ class Full(Mixture):
     def _standard_sums(self, moments: Moments) -> tuple[np.ndarray, np.ndarray]:
         """As for a diagonal, with z = S^(-1/2) (x - mean) and the matrix z z' - 1 in place of z^2 - 1."""
         row, column = self._upper
-        whitener = self._whitener
+        whitener = self.whitener
         mass = moments.mass[..., None]
         centre = (whitener @ (moments.mean - self.means)[..., None])[..., 0]
         spreads = mass * (centre[..., row] * centre[..., column] - (row == column))
@@ -252,10 +252,10 @@ class Full(Mixture):
         row, column = self._upper
         excess = np.empty((*means.shape, self.dims))  # the sum of g (z z' - 1)
         excess[..., row, column] = excess[..., column, row] = spreads * SQRT_2 / self._off_diagonal
-        slope = self._whitener @ excess
+        slope = self.whitener @ excess
         # One parameter off the diagonal moves two entries of R.
         by_root = (slope[..., row, column] + slope[..., column, row]) * np.where(row == column, 0.5, 1)
-        return (self._whitener @ means[..., None])[..., 0], by_root
+        return (self.whitener @ means[..., None])[..., 0], by_root
 
 
 def _positive_definite(covariances: np.ndarray, less: np.ndarray) -> bool:

@@ -19,7 +19,7 @@ from fvcli.batch import Rows
 from fvcli.engine import plan
 from fvcli.errors import FvError
 from fvcli.fit.floor import Survey
-from fvcli.fit.m_step import Maximiser
+from fvcli.fit.m_step import MStep
 from fvcli.fit.options import FitOptions
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
@@ -99,7 +99,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         if self._seen:
             moments = self._seen[0] + moments
             survey = self._seen[1] + survey
-        step = Maximiser(type(self.model_.mixture), survey, self.variance_floor)(moments)
+        step = MStep(type(self.model_.mixture), survey, self.variance_floor)(moments)
         self._adopt(Model(step.mixture))
         self._seen = moments, survey
         return self
