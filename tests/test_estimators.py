@@ -1,10 +1,11 @@
 import pickle
+import re
 
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 from sklearn import mixture as sklearn_mixture
 from sklearn.base import clone
 from sklearn.datasets import load_iris
@@ -13,10 +14,12 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from support import SAMPLE, load, run
+from support import SAMPLE, load, report, run
 
 from fvcli import FisherVectorEncoder, GaussianMixture
-from fvcli.sklearn.conventions import machine_for
+from fvcli.encode.options import CLI_OPTIONS
+from fvcli.errors import FvError
+from fvcli.sklearn.conventions import PARAMETERS, machine_for
 
 IRIS = load_iris().data
 
@@ -35,7 +38,8 @@ def test_it_equals_the_command_line(items):
         FisherVectorEncoder.load("cli.h5", preset="vlfeat", power=0.4).transform(items), np.load("cli.npy")
     )
     encoder.set_params(preset="auto", power=None).save("python.h5")
-    assert open("python.h5", "rb").read() == open("cli.h5", "rb").read()  # noqa: SIM115
+    assert_equal(load("python.h5"), load("cli.h5"))
+    assert report("info python.h5 --json")["options"] == report("info cli.h5 --json")["options"]
 
 
 def test_grid_search_in_a_pipeline(items):
@@ -138,3 +142,39 @@ def test_an_unfinished_fit_warns(items):
         GaussianMixture(5, max_iter=1, n_init=1, tol=1e-12, random_state=0).fit(IRIS)
     with pytest.warns(ConvergenceWarning):
         FisherVectorEncoder(5, pca=4, max_iter=1, n_init=1, tol=1e-12).fit(items[:10])
+
+
+def test_every_option_is_a_parameter_with_a_line_in_the_docstring():
+    encoder = FisherVectorEncoder().get_params()
+    assert set(PARAMETERS.values()) | set(CLI_OPTIONS) <= {*encoder, "adapt", "means_only"}
+    for estimator in (FisherVectorEncoder, GaussianMixture):
+        listed = re.findall(r"^ *([\w, ]+) : ", estimator.__doc__, re.MULTILINE)
+        assert sorted(", ".join(listed).split(", ")) == sorted(estimator().get_params())
+
+
+def test_a_loaded_encoder_matches_a_frames_columns_by_name():
+    frames = [pd.DataFrame(rows, columns=list("abcd")) for rows in np.split(IRIS, 10)]
+    encoder = FisherVectorEncoder(2, arcsinh=5, n_init=1).fit(
+        [frames[0], frames[1][list("badc")], *frames[2:]]
+    )
+    expected = FisherVectorEncoder(2, arcsinh=5, n_init=1).fit_transform(np.split(IRIS, 10))
+    encoder.save("model.h5")
+    loaded = FisherVectorEncoder.load("model.h5")
+    assert loaded.arcsinh == 5
+    assert_allclose(loaded.transform([frame[list("dcba")] for frame in frames]), expected, atol=1e-5)
+    with pytest.raises(FvError, match="its columns are"):
+        loaded.transform([frames[0].rename(columns={"a": "z"})])
+
+
+def test_a_saved_recipe_is_used_by_the_command_line(items):
+    encoder = FisherVectorEncoder(2, pca=4, n_init=1, power=1).fit(items[:10])
+    encoder.save("model.h5")
+    run("encode", SAMPLE, "-m model.h5 -o vectors.npy")
+    assert_array_equal(np.load("vectors.npy"), encoder.transform(items))
+
+
+def test_the_lower_bounds_are_one_for_each_iteration():
+    fitted = GaussianMixture(3, n_init=1, random_state=0).fit(IRIS)
+    assert len(fitted.lower_bounds_) == fitted.n_iter_ > 0
+    assert fitted.lower_bounds_[-1] == fitted.lower_bound_ == pytest.approx(fitted.score(IRIS))
+    assert GaussianMixture.from_sklearn(fitted.to_sklearn()).lower_bounds_ == fitted.lower_bounds_

@@ -66,7 +66,7 @@ def with_initial_model(options: FitOptions, init: Model) -> FitOptions:
     """`options`, with what the initial model settles."""
     if init.mixture.name not in GAUSSIANS:
         raise FvError(f"--init is a {init.mixture.name} model", "Give a Gaussian one.")
-    settled = init.settled_options() | {"arcsinh": init.preprocess.arcsinh}
+    settled = init.settled_options()
     for name, value in settled.items():
         asked = getattr(options, name)
         # No axes are 0 as an option, and None in a model.

@@ -6,15 +6,17 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from fvcli.backends import choose_backend
 from fvcli.engine.executor import Machine
-from fvcli.fit.options import FitOptions
+from fvcli.fit.options import FIT_OPTIONS, FitOptions
 from fvcli.fit.run import Fit
 from fvcli.io.containers import close_all
 from fvcli.io.read.catalog import Catalog
@@ -24,9 +26,22 @@ from fvcli.mixture.model import Model
 
 RandomState = int | np.random.RandomState | None
 Path = str | os.PathLike[str]
+# scikit-learn's name for each fit option.
+PARAMETERS = {name: declared.metadata["parameter"] or name for name, declared in FIT_OPTIONS.items()}
 
 
-def seed_of(random_state: RandomState) -> int:
+def fit_options(estimator: BaseEstimator) -> FitOptions:
+    """From those of its parameters that are fit options."""
+    own = estimator.get_params(deep=False)
+    given = {name: own[parameter] for name, parameter in PARAMETERS.items() if parameter in own}
+    return FitOptions(**given | {"seed": _seed_of(given["seed"])})
+
+
+def fit_parameters(options: dict[str, Any]) -> dict[str, Any]:
+    return {PARAMETERS[name]: value for name, value in options.items()}
+
+
+def _seed_of(random_state: RandomState) -> int:
     """A number is the command line's --seed."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fvcli.encode.recipe import Recipe
 from fvcli.engine.executor import Machine
 from fvcli.errors import FvError
 from fvcli.fit.options import FitOptions
+from fvcli.fit.outliers import far_names, warn_of_far_items
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
 from fvcli.mixture.file import SavedRecipe, load_model, load_recipe, save_model
@@ -25,94 +27,106 @@ from fvcli.sklearn.conventions import (
     Path,
     RandomState,
     fit_model,
+    fit_options,
+    fit_parameters,
     machine_for,
     model_output,
     reading_files,
-    seed_of,
 )
 
 
+# A dataclass writes the __init__ that scikit-learn wants: one that only stores its arguments.
+@dataclass(eq=False, repr=False)
 class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Turns a list of (N, D) arrays into one Fisher vector each.
+    """Turns a list of (N, D) arrays or data frames into one Fisher vector each.
 
-    The parameters are the options of `fvcli fit-gmm` and `fvcli encode`; None leaves one to its
-    default or to the preset. The empirical information comes from the descriptors given to `fit`.
-    A pyramid or positions take feature maps, each (H, W, D).
+    The parameters are the options of `fvcli fit-gmm` and `fvcli encode`. None leaves one to the data or to
+    the preset. Data frames' columns are matched by name.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        By default 64, or a smaller power of two that leaves each component 128 rows.
+    covariance_type : {"diag", "spherical", "full"}
+    arcsinh : float, optional
+        The cofactor c of asinh(x / c), which comes before the other steps.
+    root : bool, optional
+        Take each row's L1 norm and signed square root. Arrays do not tell that they hold SIFT, so for
+        SIFT ask for `root=True, pca=80`.
+    pca : int, optional
+        Project on this many principal axes.
+    whiten : bool
+        Scale those axes to unit variance.
+    positions : bool
+        Append each row's x and y. The items must be feature maps, each (H, W, D).
+    sample, sample_per_item : int, optional
+        Fit on at most this many rows in all, and of each item.
+    n_init : int, optional
+        The number of starts, of which the best is kept. By default 1 to 8, by size.
+    max_iter : int, optional
+        By default 1000.
+    tol : float, optional
+        Stop when a row has this many nats left to gain. By default it follows the size.
+    variance_floor : float
+        The least variance, as a share of a typical one.
+    random_state : int, RandomState or None
+        A number gives the model of that `--seed`.
+    preset : str
+        Sets the parameters from `parts` to `pyramid`, each of which overrides it.
+    parts : str or list of str, optional
+        Any of "weights", "means" and "variances".
+    information : {"closed-form", "identity", "exact", "empirical"}, optional
+        The Fisher information to divide by. The empirical one comes from the items given to `fit`.
+    diagonal : bool
+        Use only the diagonal of the exact or empirical information.
+    temperature : float, optional
+        Posteriors follow w p(x)^(1 / temperature).
+    pool : {"mean", "sum"}, optional
+        Over an item's rows.
+    power : float, optional
+        The signed power: 0.5 is the square root, and 1 is none.
+    norm : {"l2", "intra", "none"}, optional
+    pyramid : str, optional
+        Spatial cells of feature maps, such as "1x1,3x1".
+    backend : {"auto", "native", "numpy", "cuda"}
+    precision : {"auto", "double"}
+    n_jobs : int, optional
+        The number of threads: None is one, -1 every core and -2 all but one.
     """
 
-    def __init__(
-        self,
-        n_components: int = 64,
-        *,
-        covariance_type: str = "diag",
-        root: bool = False,
-        pca: int | None = None,
-        whiten: bool = False,
-        positions: bool = False,
-        sample: int | None = None,
-        sample_per_item: int | None = None,
-        n_init: int | None = None,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        variance_floor: float = FitOptions.floor,
-        random_state: RandomState = 0,
-        preset: str = DEFAULT_PRESET,
-        parts: str | Sequence[str] | None = None,
-        information: str | None = None,
-        diagonal: bool = False,
-        temperature: float | None = None,
-        pool: str | None = None,
-        power: float | None = None,
-        norm: str | None = None,
-        pyramid: str | None = None,
-        backend: str = "auto",
-        precision: str = "auto",
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.root = root
-        self.pca = pca
-        self.whiten = whiten
-        self.positions = positions
-        self.sample = sample
-        self.sample_per_item = sample_per_item
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.variance_floor = variance_floor
-        self.random_state = random_state
-        self.preset = preset
-        self.parts = parts
-        self.information = information
-        self.diagonal = diagonal
-        self.temperature = temperature
-        self.pool = pool
-        self.power = power
-        self.norm = norm
-        self.pyramid = pyramid
-        self.backend = backend
-        self.precision = precision
-        self.n_jobs = n_jobs
+    n_components: int | None = None
+    _: KW_ONLY
+    covariance_type: str = "diag"
+    arcsinh: float | None = None
+    root: bool | None = None
+    pca: int | None = None
+    whiten: bool = False
+    positions: bool = False
+    sample: int | None = None
+    sample_per_item: int | None = None
+    n_init: int | None = None
+    max_iter: int | None = None
+    tol: float | None = None
+    variance_floor: float = FitOptions.floor
+    random_state: RandomState = 0
+    preset: str = DEFAULT_PRESET
+    parts: str | Sequence[str] | None = None
+    information: str | None = None
+    diagonal: bool = False
+    temperature: float | None = None
+    pool: str | None = None
+    power: float | None = None
+    norm: str | None = None
+    pyramid: str | None = None
+    backend: str = "auto"
+    precision: str = "auto"
+    n_jobs: int | None = None
 
     def fit(self, X: Sequence[ArrayLike], y: object = None) -> FisherVectorEncoder:
-        options = FitOptions(
-            components=self.n_components,
-            covariance=self.covariance_type,
-            root=self.root,
-            pca=self.pca,
-            whiten=self.whiten,
-            positions=self.positions,
-            sample=self.sample,
-            sample_per_item=self.sample_per_item,
-            seed=seed_of(self.random_state),
-            restarts=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            floor=self.variance_floor,
-        )
+        options = fit_options(self)
         vector = self._options()  # a wrong option should not wait for the fit
         catalog = _catalog(X)
+        catalog.match_columns()
         self.model_ = fit_model(catalog, options, None, self._machine())
         reference = catalog if vector.information == "empirical" else None
         self._last_recipe = with_information(Recipe(self.model_, vector), reference, self._machine())
@@ -124,11 +138,12 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         machine = self._machine()
         encoder = Encoder.for_recipe(self._recipe(), machine)
         encoder.check(catalog)
+        warn_of_far_items(far_names(self.model_, catalog.items))
         blocks = encoder.blocks(catalog, catalog.items)
         return np.concatenate([vectors for _, vectors in encoder.vectors(catalog, blocks, machine)])
 
     def save(self, path: Path) -> None:
-        """Write the model file that `fvcli encode -m` takes, with the vector options that `load` restores."""
+        """Write the model file that `fvcli encode -m` takes, with the vector options."""
         check_is_fitted(self)
         recipe = self._recipe()
         changed = {name: value for name, value in self._vector_parameters().items() if value}
@@ -146,11 +161,8 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         with reading_files() as files:
             model = load_model(files, os.fspath(path))
             saved = load_recipe(files, os.fspath(path))
-        settled = model.settled_options()
-        components = settled.pop("components")
-        covariance = settled.pop("covariance")
         kept = {} if "preset" in parameters else saved.options
-        encoder = cls(components, covariance_type=covariance, **settled, **(kept | parameters))
+        encoder = cls(**fit_parameters(model.settled_options()), **(kept | parameters))
         encoder.model_ = model
         encoder._last_recipe = Recipe(model, vector_options(**saved.options), saved.whitener, saved.reference)
         return encoder
@@ -183,5 +195,13 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 def _catalog(X: Sequence[ArrayLike]) -> Catalog:
     if isinstance(X, np.ndarray) and X.ndim == 2:
         raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
+    return Catalog([_item(str(number), rows) for number, rows in enumerate(X)])
+
+
+def _item(name: str, rows: ArrayLike | None) -> Item:
     # OpenCV gives None for an image with no keypoints.
-    return Catalog([Item.in_memory(str(i), np.asarray([] if x is None else x)) for i, x in enumerate(X)])
+    item = Item.in_memory(name, np.asarray([] if rows is None else rows))
+    columns = tuple(getattr(rows, "columns", ()))
+    if item.rows and all(isinstance(column, str) for column in columns):  # pandas numbers unnamed ones
+        item.fields = replace(item.fields, column_names=columns)
+    return item

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from copy import copy
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,57 +31,61 @@ from fvcli.sklearn.conventions import (
     Path,
     RandomState,
     fit_model,
+    fit_options,
     machine_for,
     model_output,
     reading_files,
-    seed_of,
 )
 
 
+@dataclass(eq=False, repr=False)
 class GaussianMixture(DensityMixin, BaseEstimator):
     """A Gaussian mixture under scikit-learn's names, with `sample_weight` and `partial_fit`.
 
-    `covariance_type` is diag, spherical or full. In place of `reg_covar` it has `variance_floor`, a
-    share of a typical variance. None leaves `tol`, `max_iter` and `n_init` to `fvcli fit-gmm`'s defaults.
+    Parameters
+    ----------
+    n_components : int or None
+        None takes the default of `fvcli fit-gmm`, which follows the number of rows.
+    covariance_type : {"diag", "spherical", "full"}
+    tol : float, optional
+        Stop when a row has this many nats left to gain. By default it follows the size.
+    variance_floor : float
+        The least variance, as a share of a typical one. It takes the place of `reg_covar`.
+    max_iter : int, optional
+        By default 1000.
+    n_init : int, optional
+        The number of starts, of which the best is kept. By default 1 to 8, by size.
+    random_state : int, RandomState or None
+        A number gives the model of that `--seed`.
+    warm_start : bool
+        Start from the last fit.
+    n_jobs : int, optional
+        The number of threads: None is one, -1 every core and -2 all but one.
+
+    Attributes
+    ----------
+    weights_, means_, covariances_, precisions_, precisions_cholesky_, converged_, n_iter_
+        As in scikit-learn.
+    lower_bound_, lower_bounds_
+        The mean log-likelihood of a row: at the end, and after each iteration.
     """
 
-    def __init__(
-        self,
-        n_components: int = 1,
-        *,
-        covariance_type: str = "diag",
-        tol: float | None = None,
-        variance_floor: float = FitOptions.floor,
-        max_iter: int | None = None,
-        n_init: int | None = None,
-        random_state: RandomState = None,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_components = n_components
-        self.covariance_type = covariance_type
-        self.tol = tol
-        self.variance_floor = variance_floor
-        self.max_iter = max_iter
-        self.n_init = n_init
-        self.random_state = random_state
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
+    n_components: int | None = 1
+    _: KW_ONLY
+    covariance_type: str = "diag"
+    tol: float | None = None
+    variance_floor: float = FitOptions.floor
+    max_iter: int | None = None
+    n_init: int | None = None
+    random_state: RandomState = None
+    warm_start: bool = False
+    n_jobs: int | None = None
 
     def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> GaussianMixture:
         init = self.model_ if self.warm_start and hasattr(self, "model_") else None
         rows = self._rows(X, sample_weight, reset=not init)
-        options = FitOptions(
-            components=self.n_components,
-            covariance=self.covariance_type,
-            seed=seed_of(self.random_state),
-            restarts=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            floor=self.variance_floor,
-        )
         catalog = Catalog([Item.in_memory("X", rows.values, rows.weights)])
-        self._adopt(fit_model(catalog, options, init, machine_for(self.n_jobs)))
+        self._adopt(fit_model(catalog, fit_options(self), init, machine_for(self.n_jobs)))
         self._adopt_report()
         self._seen: tuple[Moments, Survey] | None = self._sums(rows)  # what partial_fit adds to
         return self
@@ -148,8 +152,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         with reading_files() as files:
             model = load_model(files, os.fspath(path))
         mixture = model.mixture
-        steps = model.preprocess
-        if mixture.name not in GAUSSIANS or steps.root or steps.positions or steps.projection is not None:
+        if mixture.name not in GAUSSIANS or model.preprocess.changes_rows:
             cause = f"{path}: it is not a plain Gaussian mixture of the data's own columns"
             raise FvError(cause, "Load it with FisherVectorEncoder.")
         own = cls(mixture.components, covariance_type=mixture.name, **parameters)._adopt_fitted(model)
@@ -168,7 +171,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
             "precisions_cholesky_",
             "n_features_in_",
         )
-        for name in (*fitted, "converged_", "n_iter_", "lower_bound_"):
+        for name in (*fitted, "converged_", "n_iter_", "lower_bound_", "lower_bounds_"):
             setattr(other, name, copy(getattr(self, name)))
         return other
 
@@ -184,7 +187,8 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         spread = np.broadcast_to(spread[:, None] if name == "spherical" else spread, shape).copy()
         mixture = GAUSSIANS[name](weights / weights.sum(), means, spread)
         report = {"converged": bool(other.converged_), "iterations": int(other.n_iter_)}
-        model = Model(mixture, history=(float(other.lower_bound_),), report=report)
+        history = getattr(other, "lower_bounds_", None) or [other.lower_bound_]  # since scikit-learn 1.7
+        model = Model(mixture, history=tuple(map(float, history)), report=report)
         return cls(len(weights), covariance_type=name)._adopt_fitted(model)
 
     def _adopt_fitted(self, model: Model) -> GaussianMixture:
@@ -200,6 +204,7 @@ class GaussianMixture(DensityMixin, BaseEstimator):
         self.converged_ = model.report.get("converged", True)  # a closed-form estimate reports none
         self.n_iter_ = model.report.get("iterations", 0)
         self.lower_bound_ = model.history[-1] if model.history else -np.inf
+        self.lower_bounds_ = list(model.history[-self.n_iter_ :]) if self.n_iter_ else []
 
     def _adopt(self, model: Model) -> None:
         self.model_: Model = model
