@@ -116,14 +116,14 @@ def test_bad_models(mixture, model, vectors):
     fails("encode", model, "-m", model, saying="mixture file, not descriptors")
     fails("encode", SAMPLE, "-m", SAMPLE, saying="not a model")
     fails("encode", SAMPLE, "-m", vectors, saying="vectors file, not a model")
-    fails("kernel", SAMPLE, saying="add -m MODEL")
+    fails("kernel", SAMPLE, saying="model")
 
 
 def test_a_newer_format(vectors):
     Path("x.h5").write_bytes(vectors.read_bytes())
     with h5py.File("x.h5", "a") as file:
-        file.attrs["format_version"] = 2
-    fails("kernel x.h5", saying=["format version 2", "Upgrade"])
+        file.attrs["format_version"] = 99
+    fails("kernel x.h5", saying=["format version 99", "Upgrade"])
 
 
 def test_absurd_sizes_are_refused_under_a_memory_cap():

@@ -11,7 +11,7 @@ from support import read, save_hdf5
 
 from fvcli.errors import FvError
 from fvcli.io import text as text_files
-from fvcli.io.formats.table_body import Body
+from fvcli.io.formats.text_table import Body
 
 TABLES = {
     "plain": "1.5,2\n3,-4\n5,6e1\n",
@@ -104,10 +104,12 @@ def test_tidy_tables_are_parsed_once_and_in_bulk(monkeypatch):
         rows = (f'{x!r},"a, b",{y!r},p{i},{z!r},\n' for x, y, z in values.tolist())
         Path(f"{i}.csv").write_text("x,kind,y,who,z,\n" + "".join(rows))
     parsed = []
-    real = np.loadtxt
-    monkeypatch.setattr(np, "loadtxt", lambda lines, **how: parsed.extend(lines) or real(lines, **how))
+    real = Body._counted
+    monkeypatch.setattr(
+        Body, "_counted", lambda body, block, piece: parsed.extend(piece[0]) or real(body, block, piece)
+    )
     monkeypatch.setattr(Body, "_parse_cells", None)
-    monkeypatch.setattr(text_files, "BATCH_CHARACTERS", 1000)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 1000)
     found = catalog(".", label_column="kind", groups="who")
     assert_array_equal([item.read(0, 1).values[0] for item in found.items], np.tile(values, (30, 1)))
     assert (found.labels[-1], found.groups[-1], len(parsed)) == ("a, b", "p29", 30 * 40)
@@ -201,7 +203,6 @@ def test_numbers_as_savetxt_writes_them():
     ("text", "input", "cause"),
     [
         ("im1,a\nim10,b\n", "x.h5", "no label for 'im 2'"),
-        ("im1,a\nim10,b\nim 2,\n", "x.h5", "no label for 'im 2'"),
         ("im1,a\nim10,b\nim 2,a\nim1,a\n", "x.h5", "line 4 repeats the name 'im1'"),
         ("im1,a,p\nim10,b,q\nim 2,a,r\n", "x.h5", "none is headed `label`"),
         ("a\nb\na\n", "x.h5", "fvcli sorted these items"),

@@ -13,7 +13,7 @@ from fvcli.errors import FvError
 from fvcli.io.arrays import Stored
 from fvcli.io.item_table import COLUMNS, Column, ItemTable
 from fvcli.io.source import Source
-from fvcli.io.write.matrices import HLOC_DATASET
+from fvcli.io.write.hloc import HLOC_DATASET
 
 ENDING = f"/{HLOC_DATASET}"
 

@@ -17,7 +17,7 @@ from fvcli.encode.hloc import find_hloc
 from fvcli.encode.options import with_defaults
 from fvcli.errors import FvError, UsageError, listing, located
 from fvcli.io.arrays import Container, Stored
-from fvcli.io.containers import kind_of, open_container, read, recorded
+from fvcli.io.containers import kind_of, read, recorded
 from fvcli.io.item_table import ItemTable, Places, take
 from fvcli.io.read.arguments import expand
 from fvcli.io.read.discover import MOST_ITEMS
@@ -25,14 +25,10 @@ from fvcli.io.read.files import Files
 from fvcli.io.read.items import all_finite
 from fvcli.io.read.options import LabelOptions
 from fvcli.io.read.selection import choose_items
-from fvcli.io.read.skipping import skipped_datasets  # noqa: F401
-from fvcli.io.source import DAMAGED, Source, reading
+from fvcli.io.read.skipping import SKIPPED, skipped_datasets  # noqa: F401
+from fvcli.io.source import DAMAGED, reading
 from fvcli.io.stages import Stages
-from fvcli.io.write.existing import Existing
-from fvcli.io.write.joining import SKIPPED, join_matrices
 from fvcli.io.write.marks import NPY_HEADER_BYTES, npy_kind
-from fvcli.io.write.matrices import Admit
-from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets
 
 log = logging.getLogger("fvcli")
@@ -44,7 +40,7 @@ FORMATS_OF_CODES = {
     "int8": ("h5", "npy", "npz", "safetensors", "mat", "hloc"),
     "sign": ("h5", "npy", "npz", "safetensors", "mat"),
 }
-NOT_VECTORS = "For descriptors, add -m MODEL; for one matrix among several, give FILE::PATH."
+NOT_VECTORS = "Encode descriptors first, with a model. For one matrix among several, give FILE::PATH."
 
 
 @dataclass(frozen=True)
@@ -60,6 +56,7 @@ class Vectors:
     inputs: str = ""  # the fingerprint of the descriptors, when the vectors were only just made
     apart: list[Stored] | None = None  # each (F,), where the file has an array for each item and no matrix
     stages: Stages = field(default_factory=Stages)  # all that made them
+    skipped: Datasets = field(default_factory=dict)  # the record of the items that have no vectors
 
     @property
     def names(self) -> list[str]:
@@ -171,11 +168,7 @@ class Vectors:
 
     def datasets(self) -> Datasets:
         """What a file of these vectors holds beside them."""
-        known = self.table.datasets()
-        with reading(self.file):
-            container = open_container(self.matrix.source)
-            known |= {key: container.texts(key) for key in SKIPPED}
-        return {key: values for key, values in known.items() if values is not None}
+        return self.table.datasets() | self.skipped
 
     def fingerprint(self) -> str:
         """Of the names, the labels and a few values: what the shards of one kernel must share."""
@@ -219,6 +212,7 @@ def read_vectors(files: Files, container: Container, inside: str = "", stem: str
             model=container.attributes.get("model_fingerprint", ""),
             options=options,
             stages=Stages.of(container),
+            skipped={key: texts for key in SKIPPED if (texts := container.texts(key)) is not None},
         )
         _require_fitting_codes(vectors)
     if not kind:
@@ -300,11 +294,3 @@ def require_format_holds(format: str, type: str) -> None:
     formats = FORMATS_OF_CODES.get(type)
     if formats and format not in formats:
         raise UsageError(f"{format} cannot hold {type} codes", f"Write one of {', '.join(formats)}.")
-
-
-def is_earlier(found: Existing) -> bool:
-    return found.value_columns[:1] == ["v0"] or found.libsvm_start == 1 or found.is_expected_matrix
-
-
-def merge(shards: list[Source], output: Output, admit: Admit) -> None:
-    join_matrices(shards, "vectors", output, admit)

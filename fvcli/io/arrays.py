@@ -6,9 +6,10 @@ import json
 import math
 import os
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Stored:
     offset: int | None = None  # of its bytes in the file, when they lie there plainly
     fortran: bool = False
     chunks: tuple[int, ...] | None = None  # the shape of the parts in which it is stored
+    sparse: bool = False  # its rows are made dense as they are read, and may be asked for by a list
     in_sequence: bool = False  # a member of a list: its key ends in its place there
     is_axis: bool = False  # it holds the coordinates along another array's axis, as in netCDF
     problem: FvError | None = None  # it may hold numbers, and this is why they cannot be read
@@ -50,6 +52,34 @@ class Stored:
 
     def __str__(self) -> str:
         return f"{self.key} {self.shape}".strip()
+
+
+class Coded(NamedTuple):
+    """A long column of few distinct texts."""
+
+    codes: np.ndarray  # each row's place in `values`
+    values: list[str]
+
+    @classmethod
+    def of(cls, cells: Iterable[str]) -> Coded:
+        code_of: dict[str, int] = {}
+        codes = np.fromiter((code_of.setdefault(cell, len(code_of)) for cell in cells), np.int32)
+        return cls(codes, list(code_of))
+
+    @classmethod
+    def join(cls, parts: Sequence[Coded]) -> Coded:
+        merged = cls.of(value for part in parts for value in part.values)
+        starts = np.cumsum([0, *(len(part.values) for part in parts)])
+        codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
+        return cls(np.concatenate([np.empty(0, np.int32), *codes]), merged.values)
+
+    def renamed(self, values: Iterable[str]) -> Coded:
+        """With other `values` in place of its own. Those that are now equal get one code."""
+        merged = Coded.of(values)
+        return Coded(merged.codes[self.codes], merged.values)
+
+    def cells(self, rows: np.ndarray | None = None) -> list[str]:
+        return [self.values[code] for code in (self.codes if rows is None else self.codes[rows]).tolist()]
 
 
 class Attributes(dict[str, Any]):
@@ -104,6 +134,26 @@ class Container:
     def texts(self, key: str) -> list[str] | None:
         """The strings at `key`, if it holds strings."""
         return self._texts.get(key)
+
+    def coded(self, key: str) -> Coded | None:
+        """The cells at `key`, if the format keeps them as a table's column."""
+        return None
+
+    def neighbours(self, key: str) -> dict[str, str]:
+        """The keys of the arrays that may describe the rows or the items of the one at `key`, by name."""
+        return self._by_group.get(key.rpartition("/")[0], {})
+
+    @cached_property
+    def _by_group(self) -> dict[str, dict[str, str]]:
+        groups: dict[str, dict[str, str]] = {}
+        for key in self.stored:
+            group, _, name = key.rpartition("/")
+            groups.setdefault(group, {})[name] = key
+        return groups
+
+    def columns_of(self, key: str) -> tuple[str, ...]:
+        """The names of the values in a row of the array at `key`, if they have any."""
+        return self.column_names
 
     def holds_only(self, key: str) -> bool:
         """Whether the file has no other numbers at its top level."""

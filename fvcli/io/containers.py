@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from functools import cache, lru_cache
 from typing import Any
@@ -10,8 +9,22 @@ from typing import Any
 import numpy as np
 
 from fvcli.errors import FvError
-from fvcli.io.arrays import Container, Index, Stored, json_object, read_plain, suffix, usable
-from fvcli.io.formats import colmap, hdf5, kaldi, npy, pytorch, safetensors, table, texmex
+from fvcli.io import foreign, text
+from fvcli.io.arrays import Coded, Container, Index, Stored, json_object, read_plain, suffix, usable
+from fvcli.io.formats import (
+    colmap,
+    fcs,
+    h5ad,
+    hdf5,
+    kaldi,
+    npy,
+    parquet,
+    pytorch,
+    safetensors,
+    table,
+    texmex,
+    text_table,
+)
 from fvcli.io.formats import matlab as matlab5
 from fvcli.io.formats import matlab as matlab73
 from fvcli.io.kinds import FORMAT_VERSION
@@ -24,33 +37,29 @@ CONTAINERS: tuple[type[Container], ...] = (
     pytorch.PyTorch,
     npy.Npz,
     matlab73.Matlab73,
+    h5ad.AnnData,
     hdf5.Hdf5,
     matlab5.Matlab5,
     safetensors.Safetensors,
     colmap.Colmap,
+    parquet.Parquet,
+    fcs.Fcs,
     kaldi.Ark,
     kaldi.Scp,
 )
 ARRAY_SUFFIXES = {ending for container in CONTAINERS for ending in container.suffixes}
-HEAD_BYTES = 1024
-READABLE = "Save the descriptors in a usual format, such as .npy, HDF5 or CSV."
-# How files start that users take for descriptors, and what to tell them.
-FOREIGN = {
-    rb"version https://git-lfs": ("it is a Git LFS pointer, not the data", "Fetch the data: git lfs pull"),
-    rb"\x80[\x02-\x05]": ("it is a pickle, which could run code if opened", READABLE),
-    rb"%YAML|<\?xml": ("it is YAML or XML, which is not a format that fvcli reads", READABLE),
-    rb"# Created by Octave|# name: |Octave-1-": (
-        "it is Octave's own, which is not a format that fvcli reads",
-        "Save it with `save -v7`.",
-    ),
-}
 _opening = threading.Lock()  # so that two threads do not convert one file twice
-_cached_table = cache(table.Table)  # a table holds nothing open, and is too slow to parse twice
+
+
+@cache
+def _cached_table(reader: type[Container], source: Source) -> Container:
+    """A table holds nothing open, and is too slow to parse twice."""
+    return reader(source)
 
 
 def recognise(source: Source) -> type[Container] | None:
     """The container of a file of arrays. Text tables have no mark to know them by."""
-    head = _head(source)
+    head = head_of(source)
     return next((container for container in CONTAINERS if container.recognises(head, source)), None)
 
 
@@ -61,12 +70,14 @@ def open_container(source: Source) -> Container:
 
 @lru_cache(maxsize=24)  # a container closes when the last reference to it goes
 def _open(source: Source) -> Container:
-    if not source.size and (source.spooled or not table.has_suffix(source.name)):
+    if not source.size and (source.spooled or not text_table.has_suffix(source.name)):
         raise FvError("it is empty", "Check the step that made it.")
     reader = recognise(source)
     if reader is None:
         _require_text(source)
-        return _cached_table(source)
+        return _cached_table(text_table.TextTable, source)
+    if issubclass(reader, table.Table):
+        return _cached_table(reader, source)
     container = reader(source)
     version = container.attributes.get("format_version", FORMAT_VERSION)
     if version not in range(FORMAT_VERSION + 1):
@@ -75,20 +86,20 @@ def _open(source: Source) -> Container:
     return container
 
 
-def _head(source: Source) -> bytes:
+def head_of(source: Source) -> bytes:
     with source.open() as file:
-        return file.read(HEAD_BYTES)
+        return file.read(foreign.HEAD_BYTES)
 
 
 def _require_text(source: Source) -> None:
-    head = _head(source)
-    for start, (cause, remedy) in FOREIGN.items():
-        if re.match(start, head):
-            raise FvError(cause, remedy)
+    if text_table.has_suffix(source.name):  # reading it names any other format
+        return
+    head = head_of(source)
+    foreign.refuse(head, source.name)
     if suffix(source.name) in ARRAY_SUFFIXES:
         raise FvError(f"it is corrupt, or not really {suffix(source.name)}", DAMAGED)
-    if b"\0" in head and not table.has_suffix(source.name):
-        raise FvError("it is not a format that fvcli reads", READABLE)
+    if b"\0" in head:
+        raise FvError("it is not a format that fvcli reads", foreign.READABLE)
 
 
 def read(stored: Stored | np.ndarray, index: Index | None = None) -> np.ndarray:
@@ -109,7 +120,20 @@ def read_texts(container: Container, key: str) -> list[str] | None:
     numbers = container.array(key)
     if numbers is None:
         return container.texts(key)
-    return [str(value).removesuffix(".0") for value in read(numbers).ravel().tolist()]
+    return list(map(text.of_value, read(numbers).ravel().tolist()))
+
+
+def read_coded(stored: Stored) -> Coded:
+    """As `read_texts`, for a column that may have a cell for each of millions of rows."""
+    container = open_container(stored.source)
+    with explained():
+        if coded := container.coded(stored.key):
+            return coded
+        if not stored.may_be_numbers:
+            return Coded.of(container.texts(stored.key) or [""] * stored.size)
+    values, first_rows, codes = np.unique(read(stored).ravel(), return_index=True, return_inverse=True)
+    in_order = np.argsort(first_rows)
+    return Coded(np.argsort(in_order)[codes], list(map(text.of_value, values[in_order].tolist())))
 
 
 # The caches that hold files open, or copies of them.

@@ -32,6 +32,7 @@ COLUMNS = {
     "groups": Column("group"),  # such as patients: a group never stands on both sides of a split
     "events": Column("event"),  # "1" where the label is the time of an event, "0" where that is censored
     "folds": Column("fold"),  # of a given cross-validation
+    "folders": Column("folder"),  # where a file holds many items, whose names do not show its folder
     "marks": Column("mark", np.int64),  # a sketch of the full vector, by which a short code knows itself
 }
 
@@ -63,6 +64,8 @@ class ItemTable:
     @classmethod
     def join(cls, tables: Sequence[ItemTable]) -> ItemTable:
         """One after another, with the columns that all of them have."""
+        if any(table.get("folders") for table in tables):  # where it is empty, the name shows the folder
+            tables = [table.plus(folders=table.get("folders") or [""] * len(table)) for table in tables]
         columns: dict[str, Any] = {}
         for key, column in COLUMNS.items():
             parts = [table.columns[key] for table in tables if key in table.columns]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import errno
 import os
+import re
 import tempfile
 import traceback
 import weakref
@@ -18,16 +19,32 @@ from fvcli.errors import FvError, located
 COPY_BYTES = 1 << 20
 DAMAGED = "Copy it again, or make it again."
 # The libraries that parse files. On a damaged one they raise errors of almost any type.
-PARSERS = ("h5py", "zipfile", "gzip", "json", "numpy.lib", "scipy.sparse", "torch", "PIL")
+PARSERS = (
+    "h5py",
+    "zipfile",
+    "gzip",
+    "json",
+    "numpy.lib",
+    "scipy.sparse",
+    "torch",
+    "PIL",
+    "pyarrow",
+    "flowio",
+    "anndata",
+)
 PATH_ERRORS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+# The machine has run out of something, or a disk or a network file system has failed.
 MACHINE_ERRORS = (
-    errno.EMFILE,
-    errno.ENFILE,
-    errno.ENOMEM,
-    errno.ENOSPC,
-    errno.EDQUOT,
-    errno.ESTALE,
-    errno.EIO,
+    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EDQUOT),
+    *(
+        errno.EIO,
+        errno.ESTALE,
+        errno.ETIMEDOUT,
+        errno.ENOTCONN,
+        errno.ESHUTDOWN,
+        errno.EHOSTDOWN,
+        errno.EAGAIN,
+    ),
 )
 
 
@@ -37,13 +54,18 @@ class MachineError(FvError):
 
 @dataclass(frozen=True)
 class Columns:
-    """What the user said of a text table. A column is a name, or a number from 0."""
+    """What the user said of a table's columns. A column is a name, or a number from 0."""
 
     values: tuple[str, ...] = ()
-    label: str | None = None
-    group: str | None = None
+    roles: tuple[tuple[str, str], ...] = ()  # such as ("labels", "species")
+    group_hint: str | None = None  # the column of groups, which may be here or in the label table
     weight: str | None = None
     header_line: int | None = None  # from 1, or 0 for no header
+
+    @property
+    def named(self) -> list[str]:
+        others = filter(None, (self.group_hint, self.weight))
+        return [*self.values, *(name for _, name in self.roles), *others]
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,11 +111,11 @@ class Spool:
             self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with this object)
         weakref.finalize(self, self._file.close)
 
-    def write(self, data: bytes, position: int | None = None) -> None:
+    def write(self, data: bytes | memoryview, position: int | None = None) -> None:
         """At `position`, or else at the end."""
         position = self.size if position is None else position
         with _spooling():
-            while data:
+            while len(data):
                 written = os.pwrite(self._file.fileno(), data, position)
                 position += written
                 data = data[written:]
@@ -118,8 +140,15 @@ def _spooling() -> Iterator[None]:
         raise MachineError(cause, "Point TMPDIR at a disk with more room.") from error
 
 
+def _machine_error(code: int) -> MachineError:
+    return MachineError(os.strerror(code), "Check this machine's limits and disks.")
+
+
 def corrupt(detail: object) -> FvError:
-    """The error for a file that says something impossible."""
+    """The error for a file that says something impossible, unless the `detail` shows that the disk failed."""
+    quoted = re.search(r"(?:errno = |\[Errno )(\d+)", str(detail))  # HDF5 tells it only in its message
+    if quoted and int(quoted[1]) in MACHINE_ERRORS:
+        return _machine_error(int(quoted[1]))
     return FvError(f"it is truncated or corrupt ({str(detail)[:200]})", DAMAGED)
 
 
@@ -137,7 +166,7 @@ def explained() -> Iterator[None]:
         if code in PATH_ERRORS:
             raise FvError(os.strerror(code), "Check the path and its permissions.") from error
         if code in MACHINE_ERRORS:
-            raise MachineError(os.strerror(code), "Check this machine's limits and disks.") from error
+            raise _machine_error(code) from error
         raise corrupt(error) from error
     except Exception as error:
         modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))

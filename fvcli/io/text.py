@@ -11,12 +11,15 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fvcli.errors import FvError, listing
+from fvcli.io import foreign
 from fvcli.io.arrays import suffix
 from fvcli.io.source import Source
 
 SEPARATORS = "\t;|,"  # the comma is last, because it also stands inside numbers and names
 SAMPLE_LINES = 200
-BATCH_CHARACTERS = 1 << 20
+BLOCK_CHARACTERS = 1 << 20
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+PLACES = re.compile(r"(place:|name:)?(\d+)(?:-(\d+))?")  # a number, or a range that includes both ends
 
 
 class Row(NamedTuple):
@@ -27,24 +30,25 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def batches(source: Source) -> Iterator[list[str]]:
-    """The file's lines, some at a time. A batch does not end between quotes."""
+def blocks(source: Source) -> Iterator[str]:
+    """The file's text, some whole lines at a time. A block does not end between quotes."""
     with source.open() as file:
+        foreign.refuse(file.peek(foreign.HEAD_BYTES)[: foreign.HEAD_BYTES], source.name)  # type: ignore[attr-defined]
         unpacked = gzip.GzipFile(fileobj=file) if suffix(source.name) == ".gz" else file
         with io.TextIOWrapper(unpacked, encoding="utf-8-sig") as decoded:
-            while batch := decoded.readlines(BATCH_CHARACTERS):
-                whole = "".join(batch)
-                if "\0" in whole:
+            while block := decoded.read(BLOCK_CHARACTERS) + decoded.readline():
+                if "\0" in block:
                     raise FvError("it is not UTF-8 text", "Save it as UTF-8.")
-                for line in decoded if '"' in whole and whole.count('"') % 2 else ():
-                    batch.append(line)
+                rest = []
+                for line in decoded if '"' in block and block.count('"') % 2 else ():
+                    rest.append(line)
                     if line.count('"') % 2:
                         break
-                yield batch
+                yield block + "".join(rest)
 
 
 def lines(source: Source) -> list[str]:
-    return [line for batch in batches(source) for line in batch]
+    return [line for block in blocks(source) for line in io.StringIO(block)]
 
 
 def entries(source: Source) -> list[str]:
@@ -65,16 +69,23 @@ def separator(sample: list[str]) -> str:
 
 
 def rows(lines: Iterable[str], separator: str, lines_before: int = 0) -> Iterator[Row]:
-    """Each row that holds something, without empty cells at its end."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    for row in reader:
-        cells = list(map(str.strip, row))
+    return filled((lines_before + reader.line_num, list(map(str.strip, row))) for row in reader)
+
+
+def filled(lines: Iterable[tuple[int, list[str]]]) -> Iterator[Row]:
+    """From each line's number and cells, the rows that hold something, without empty cells at their ends."""
+    for line, cells in lines:
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(lines_before + reader.line_num, cells)
+            yield Row(line, cells)
+
+
+def split(line: str, separator: str) -> list[str]:
+    return next(csv.reader([line], delimiter=separator))
 
 
 def all_rows(source: Source) -> tuple[str, list[Row]]:
@@ -85,29 +96,81 @@ def all_rows(source: Source) -> tuple[str, list[Row]]:
 
 
 def column(wanted: str, header: list[str], width: int) -> int:
-    """The place of the column that the user calls `wanted`: a name, or else a number from 0."""
-    for spelling in (str, folded):
-        matches = [at for at, name in enumerate(header) if spelling(name) == spelling(wanted)]
-        if len(matches) > 1:
-            raise FvError(f"several columns are named {wanted!r}", "Rename them, or give a number from 0.")
-        if matches:
-            return matches[0]
-    if wanted.isdecimal() and int(wanted) < width:
-        return int(wanted)
-    known = listing(header, most=12) if header else f"numbered from 0 to {width - 1}"
-    raise FvError(f"it has no column {wanted!r}", f"Its columns are {known}.")
+    """The place of the column that the user calls `wanted`: a name, or a number from 0."""
+    found = columns([wanted], header, width)
+    if len(found) > 1:
+        raise FvError(f"{wanted} is several columns", "Name one.")
+    return found[0]
 
 
 def columns(wanted: Iterable[str], header: list[str], width: int) -> list[int]:
-    """As `column`, for several. 40-135 is a range that includes both ends, unless a column has that name."""
+    """As `column`, for several, among which may be ranges such as 40-135."""
+    exact: dict[str, list[int]] = {}
+    for at, name in enumerate(header if wanted else ()):
+        exact.setdefault(name, []).append(at)
     places: list[int] = []
     for name in wanted:
-        ends = re.fullmatch(r"(\d+)-(\d+)", name)
-        if ends and name not in header and int(ends[1]) <= int(ends[2]):
-            places += range(column(ends[1], header, width), column(ends[2], header, width) + 1)
-        else:
-            places.append(column(name, header, width))
+        numbers = PLACES.fullmatch(name)
+        if numbers and not (numbers[3] and name in exact):
+            places += _numbered(numbers, header, width)
+            continue
+        matches = exact.get(name) or [at for at, own in enumerate(header) if folded(own) == folded(name)]
+        if len(matches) > 1:
+            raise FvError(f"several columns are named {name!r}", "Rename them, or give a number from 0.")
+        if not matches:
+            raise _no_column(name, header, width)
+        places += matches
     return places
+
+
+def _numbered(wanted: re.Match[str], header: list[str], width: int) -> range:
+    """Columns may have numbers for names, as in Row,Column,0,1,2. Then a number could mean two things."""
+    ends = [wanted[2], wanted[3] or wanted[2]]
+    readings = []
+    if wanted[1] != "place:" and all(header.count(end) == 1 for end in ends):
+        readings.append(range(header.index(ends[0]), header.index(ends[1]) + 1))
+    row_names = bool(readings) and int(ends[0]) == 0 and not header[0]  # pandas' own, which nobody means
+    if wanted[1] != "name:" and int(ends[1]) < width and not row_names:
+        readings.append(range(int(ends[0]), int(ends[1]) + 1))
+    if len(set(readings)) > 1:
+        cause = f"{wanted[0]} could be what the header calls some columns, or their places from 0"
+        raise FvError(cause, f"Write name:{wanted[0]} or place:{wanted[0]}.")
+    if not readings or not readings[0]:
+        raise _no_column(wanted[0], header, width)
+    return readings[0]
+
+
+def _no_column(wanted: str, header: list[str], width: int) -> FvError:
+    known = listing(header, most=12) if header else f"numbered from 0 to {width - 1}"
+    return FvError(f"it has no column {wanted!r}", f"Its columns are {known}.")
+
+
+def has_column(wanted: str, header: Iterable[str]) -> bool:
+    return folded(wanted) in map(folded, header)
+
+
+def is_place(wanted: str, header: list[str]) -> bool:
+    """Whether the user gave a number or a range, and not a name."""
+    return bool(PLACES.fullmatch(wanted)) and wanted not in header
+
+
+def not_values(title: str) -> str:
+    """The remedy for a column of text among the values."""
+    return (
+        f"For labels, add --label-column {title}; for the items' names, --item-column {title}; "
+        "or choose the numbers with --columns."
+    )
+
+
+def is_number(text: str) -> bool:
+    return bool(NUMBER.fullmatch(text))
+
+
+def of_value(value: object) -> str:
+    """A stored number or other value, as a text table would hold it."""
+    if isinstance(value, bytes):
+        return value.decode()
+    return "" if value is None else str(value).removesuffix(".0" if isinstance(value, float) else "")
 
 
 def composed(name: str) -> str:

@@ -57,6 +57,9 @@ class Hdf5(Container):
             raise FvError(*PIPED)
         _bound_metadata_cache(self.file)
         self._number = self.file.id.fileno
+        self._last_group: tuple[str | None, dict[str, str]] = (None, {})
+        # The calling program may have it open for writing. Then only HDF5 knows what is not yet on disk.
+        self._settled = self.file.mode == "r"
 
     def contents(self, inside: str = "") -> list[Stored]:
         if inside and inside not in self.file:
@@ -66,6 +69,16 @@ class Hdf5(Container):
     def entry(self, key: str) -> Stored | None:
         node = self.file.get(key)
         return self.describe(node.id, key) if isinstance(node, h5py.Dataset) else None
+
+    def neighbours(self, key: str) -> dict[str, str]:
+        group = key.rpartition("/")[0]
+        if self._last_group[0] != group:
+            names = self.file[group or "/"]
+            self._last_group = (
+                group,
+                {name: f"{group}/{name}".lstrip("/") for name in names if isinstance(name, str)},
+            )
+        return self._last_group[1]
 
     def holds_only(self, key: str) -> bool:
         return len(self.file) == 1 and len(self.file[key.rpartition("/")[0] or "/"]) == 1
@@ -131,7 +144,7 @@ class Hdf5(Container):
             return Stored(self.source, key, shape, OPAQUE, problem=not_plain(form))
         offset = node.get_offset()
         size = math.prod(shape) * dtype.itemsize
-        lies_here = offset is not None and not linked and node.get_storage_size() == size
+        lies_here = self._settled and offset is not None and not linked and node.get_storage_size() == size
         if lies_here and file_type == _plain_type(dtype) and not _is_packed(node):
             require_bytes(offset + size, self.source.size)
             return Stored(self.source, key, shape, dtype, offset)

@@ -16,8 +16,12 @@ MOST_NESTING = 16  # of virtual datasets, which may otherwise refer to each othe
 
 
 def open_file(path: str, driver: str | None = None) -> h5py.File:
-    # Some cluster file systems refuse locks, and a reader needs none.
-    return h5py.File(path, "r", driver=driver, locking=False)
+    try:
+        return h5py.File(path, "r", driver=driver, locking=False)  # some cluster file systems refuse locks
+    except OSError as error:
+        if "locking flag" not in str(error):
+            raise
+        return h5py.File(path, "r", driver=driver)  # this process has it open, and HDF5 wants it opened alike
 
 
 def storage_problem(node: h5d.DatasetID, linked: set[str], depth: int = 0) -> FvError | None:

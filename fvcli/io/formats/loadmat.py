@@ -15,6 +15,7 @@ import signal
 import subprocess
 import sys
 from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 from fvcli.errors import FvError
@@ -83,6 +84,9 @@ def _load(path_or_bytes: str | bytes, size: int) -> tuple[int, dict[str, Any]] |
             for name, _, matlab_class in matlab.whosmat(file):  # loadmat gives a logical as uint8
                 if matlab_class == "logical":
                     variables[name] = variables[name].astype(bool)
+        for name, value in variables.items():
+            if isinstance(value, matlab.MatlabObject):  # pickling loses the name of its class
+                variables[name] = SimpleNamespace(classname=value.classname)
         return 4 + matlab.matfile_version(file)[0], variables
     except MemoryError:
         return FvError("it is corrupt, or too large for the memory here", TOO_LARGE)

@@ -12,13 +12,15 @@ from typing import Any
 import h5py
 import numpy as np
 
+from fvcli.errors import FvError
 from fvcli.io.arrays import OPAQUE, Container, Index, Stored, is_numeric, natural, not_plain
 from fvcli.io.formats.hdf5 import Hdf5
 from fvcli.io.formats.loadmat import load_apart
 from fvcli.io.source import Source, corrupt
 
 MOST_DENSE_VALUES = 1 << 26  # of a sparse matrix, whose shape costs its file nothing
-WRAPPERS = ("table", "timetable", "dataset", "dlarray", "gpuArray")  # classes of objects that hold matrices
+WRAPPERS = ("table", "timetable", "dlarray", "gpuArray")  # classes of objects that hold matrices
+PRTOOLS = ("dataset", "prdataset")
 # Version 4 has no mark. It starts with five small integers, in either byte order: the type, rows, columns,
 # whether it is complex, and the length of the name that follows.
 VERSION_4 = re.compile(
@@ -50,6 +52,9 @@ class Matlab(Container):
 
     def _add_object(self, key: str, matlab_class: str, in_cell: bool) -> None:
         problem = not_plain(f"a MATLAB {matlab_class}") if in_cell or matlab_class in WRAPPERS else None
+        if matlab_class in PRTOOLS:
+            remedy = "In MATLAB, save its plain arrays: +A for the rows, and getlabels(A) or getident(A)."
+            problem = FvError(f"it is a PRTools {matlab_class} object, which fvcli does not read", remedy)
         self.add(key, (), OPAQUE, in_sequence=in_cell, problem=problem)
 
 
@@ -87,7 +92,8 @@ class Matlab5(Matlab):
 
 def _class_of(value: Any) -> str:
     fields = getattr(getattr(value, "dtype", None), "names", None) or ()
-    name = next((value[field].flat[0] for field in ("s2", "_Class") if field in fields), "object")
+    name = next((value[field].flat[0] for field in ("s2", "_Class") if field in fields), None)
+    name = name or getattr(value, "classname", None) or "object"
     return name.decode() if isinstance(name, bytes) else str(name)
 
 
@@ -98,6 +104,7 @@ class Matlab73(Matlab, Hdf5):
     entry = Container.entry
     texts = Container.texts
     holds_only = Container.holds_only
+    neighbours = Container.neighbours
 
     @staticmethod
     def recognises(head: bytes, source: Source) -> bool:

@@ -24,6 +24,8 @@ LEGACY_MAGIC = bytes.fromhex(
 )  # a pickled number, which starts files from before 1.6
 LEAST_VERSION = "2.10"  # a crafted file can get past the weights_only loader of earlier ones
 MOST_NESTING = 32
+MAX_PROTOCOL = 3  # of the pickles that the weights_only loader reads
+SCALARS = (str, int, float, type(None))
 INSTALL = "Install it: pip install 'fvcli[deep]'. Or save .safetensors, which needs no PyTorch."
 
 
@@ -55,6 +57,9 @@ class PyTorch(Container):
                     source.path if mapped else file, map_location=on_cpu, weights_only=True, mmap=mapped
                 )
         except pickle.UnpicklingError as error:
+            if (protocol := _protocol(source)) > MAX_PROTOCOL:
+                cause = f"it was saved with pickle_protocol={protocol}, which PyTorch cannot load safely"
+                raise FvError(cause, "Save it again without that argument, or as .safetensors.") from error
             cause = "it is corrupt, or holds more than tensors, and the rest of its pickle could run code"
             raise FvError(
                 cause, "Save only tensors, in lists or dicts; for NumPy arrays, use .npz."
@@ -84,8 +89,18 @@ class PyTorch(Container):
                 raise FvError(f"{key} repeats another part of it, or is nested too deep", "Save a flat dict.")
             self._seen.add(id(value))
             named = isinstance(value, dict)
+            # Among tensors, None may be an item that failed. Elsewhere it is a setting.
+            members = list(value.values()) if named else members
+            settings = not any(isinstance(member, self._torch.Tensor) for member in members)
+            if settings and key and not named and all(isinstance(member, SCALARS) for member in members):
+                self.add_texts(key, ["" if member is None else str(member) for member in members])
+                return
             for name in sorted(value, key=lambda name: natural(str(name))) if named else range(len(value)):
-                self._add(f"{key}/{name}" if key else str(name), value[name], in_list=not named)
+                inner = f"{key}/{name}" if key else str(name)
+                if named and settings and value[name] is None and name not in ("features", "descriptors"):
+                    self.add_texts(inner, [""])
+                else:
+                    self._add(inner, value[name], in_list=not named)
 
     def _add_tensor(self, key: str, tensor: Any, in_list: bool) -> None:
         bfloat = tensor.dtype == self._torch.bfloat16
@@ -117,6 +132,18 @@ def _import_torch() -> Any:
             f"reading it safely takes PyTorch {LEAST_VERSION}, not {torch.__version__}", INSTALL
         )
     return torch
+
+
+def _protocol(source: Source) -> int:
+    """A pickle starts with the byte 0x80, and then its protocol."""
+    with source.open() as file:
+        start = file.read(len(ZIP_MAGIC))
+        if start == ZIP_MAGIC:
+            archive = zipfile.ZipFile(file)
+            start = archive.open(
+                next(name for name in archive.namelist() if name.endswith("/data.pkl"))
+            ).read(2)
+    return start[1] if start[:1] == b"\x80" and len(start) > 1 and start[1] <= pickle.HIGHEST_PROTOCOL else 0
 
 
 def _plain_offsets(source: Source) -> set[int]:

@@ -69,7 +69,7 @@ class Header:
         self.width = max(self.width, len(self.names))  # the last columns may be mostly empty
         data = self._below(sample)
         if asked.header_line is None and data and not self.names:
-            self._refuse_doubt(data)
+            self._refuse_doubt(data, asked)
         self.blank = set(range(self.width))
         for row in data:
             self.blank = {at for at in self.blank if not row.cell(at)}
@@ -110,6 +110,12 @@ class Header:
     def _is_words(self, row: text.Row) -> bool:
         if row.cells == ["", *map(str, range(self.width - 1))]:  # what pandas writes for unnamed columns
             return True
+        # The same after some named columns: Row,Column,0,1,2
+        cells = [row.cell(at) for at in self.numeric]
+        numbers = list(filter(_is_number, cells))
+        words = [cell for cell in cells if not _is_number(cell) and not MISSING.fullmatch(cell)]
+        if words and len(numbers) > 2 and numbers == list(map(str, range(len(numbers)))):
+            return True
         # With no other cell to show that the line is data, 1.5kg is taken for a slip.
         like_a_number = STARTS_AS_NUMBER.match if self.width == 1 else _is_number
         return not self._is_values(row) and not any(like_a_number(row.cell(at)) for at in self.numeric)
@@ -125,7 +131,7 @@ class Header:
                 return ["", *cells]
         return []
 
-    def _refuse_doubt(self, data: list[text.Row]) -> None:
+    def _refuse_doubt(self, data: list[text.Row], asked: Columns) -> None:
         first = data[0]
         whole = all(cell.lstrip("-").isdecimal() for row in data for cell in row.cells)
         counts_first = len(first.cells) <= 2 < self.width and all(map(str.isdecimal, first.cells))
@@ -136,6 +142,16 @@ class Header:
         if self.separator == "," and self.width == 2 and under_one_word and whole:
             cause = f"line {first.line} could be two values, or one with a decimal comma"
             raise FvError(cause, "Name both columns, or write decimal points.")
+        # Parsing would not notice a word above a column that is not read.
+        if (
+            asked.values
+            and not self._is_values(first)
+            and len(data) > 1
+            and all(map(self._is_values, data[1:]))
+        ):
+            raise FvError(
+                f"line {first.line} mixes words and numbers, and could be a header or data", SAY_WHERE
+            )
         # pandas heads unnamed columns 0, 1, 2... A lone 0 above other whole numbers is just a count.
         numbered = [first.cell(at) for at in self.numeric] == list(map(str, range(len(self.numeric))))
         if numbered and len(data) > 1 and not (len(self.numeric) == 1 and (whole or self.width > 1)):
@@ -154,8 +170,7 @@ def _sample(lines: list[str]) -> list[str]:
 
 def _holds_asked_name(cells: list[str], asked: Columns) -> bool:
     """The line with a column that the user named is the header, even if its other names are numbers."""
-    wanted = (*asked.values, asked.label, asked.group, asked.weight)
-    words = {text.folded(name) for name in wanted if name and not STARTS_AS_NUMBER.match(name)}
+    words = {text.folded(name) for name in asked.named if not STARTS_AS_NUMBER.match(name)}
     return bool(words) and not words.isdisjoint(map(text.folded, cells))
 
 

@@ -13,7 +13,8 @@ from collections import Counter
 
 from fvcli.errors import FvError, UsageError
 from fvcli.io.read.discover import Address, Found
-from fvcli.io.read.items import POINT_VALUES, View
+from fvcli.io.read.items import POINT_VALUES
+from fvcli.io.read.view import View
 
 USUAL = {1: "N", 2: "ND", 3: "BND"}
 USUAL_IN_MATLAB = {2: "DN", 3: "DNB"}
@@ -50,7 +51,10 @@ def possible_layouts(found: Found, stated: str | None, fixed_axes: bool) -> tupl
     if Address.of(found.stored).variable != "descriptors" or not counts or found.stored.size == 1:
         return fitting[:1] or (usual,)
     if not fitting:
-        raise FvError(f"its shape {shape} does not fit {found.beside['points']}", "Give --layout.")
+        raise FvError(
+            f"its shape {shape} does not fit {found.beside.get('items') or found.beside['points']}",
+            "Give --layout.",
+        )
     return fitting
 
 
@@ -58,6 +62,8 @@ def _counts_of_rows(found: Found) -> set[int]:
     """How many rows its companions could describe."""
     points = found.beside.get("points")
     shape = points.shape if points and len(points.shape) == 2 else ()
+    if bags := found.beside.get("items"):
+        return {bags.size}
     if not found.matlab:
         return set(shape[:1])
     counts = {count for count, values in zip(shape, shape[::-1], strict=True) if values in POINT_VALUES}

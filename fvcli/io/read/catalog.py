@@ -13,11 +13,12 @@ from fvcli.digest import digest
 from fvcli.errors import FvError, listing, located
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.folders import Account
-from fvcli.io.read.items import Fields, Item, View
+from fvcli.io.read.items import Fields, Item
 from fvcli.io.read.skipping import Skips
-from fvcli.io.source import Source
+from fvcli.io.read.view import View
+from fvcli.io.source import MachineError, Source
 from fvcli.io.stages import Stages, differences
-from fvcli.io.text import folded, printable  # noqa: F401
+from fvcli.io.text import folded, printable
 
 PROBED_ITEMS = 16
 MOST_DIMS = 1 << 16
@@ -141,12 +142,19 @@ class Catalog(Skips):
         for item in filled[:: max(len(filled) // PROBED_ITEMS, 1)]:
             try:
                 probes += item.read(item.rows // 2, item.rows // 2 + 1)
+            except MachineError:
+                raise
             except FvError:
                 continue  # whoever reads the whole item reports it
         classes = [item.fields.classes.array for item in filled if item.fields.classes]
         labels = [array for array in classes if isinstance(array, np.ndarray)]
         sizes = [(item.name, item.rows, item.label, item.fields.class_names) for item in self.items]
-        return digest(sizes, *labels, *probes) if named else digest([item.rows for item in filled], *probes)
+        others = [cells for key in ("events", "folds") if (cells := _column(self.items, key))]
+        return (
+            digest(sizes, *labels, *others, *probes)
+            if named
+            else digest([item.rows for item in filled], *probes)
+        )
 
 
 def _column(items: list[Item], key: str) -> list[str] | None:

@@ -1,6 +1,6 @@
 """Which arrays of a file are items.
 
-The rule: in a group with an array called `descriptors`, `features` or `descrs`, that one. Elsewhere every
+The rule: in a group with an array called `descriptors`, `features` or the like, that one. Elsewhere every
 matrix, every member of a list, and whatever may hold numbers but cannot be read. Arrays such as `keypoints`
 are companions. The rest is reported; but one that is as wide as the descriptors may be an item too, and then
 the error names FILE::PATH.
@@ -15,16 +15,20 @@ from functools import cached_property
 from typing import NamedTuple
 
 from fvcli.errors import FvError, listing
+from fvcli.io import text
 from fvcli.io.arrays import OPAQUE, Container, Stored
+from fvcli.io.cells import PATIENT_HEADERS, bare, patient_columns
 from fvcli.io.containers import is_result, kind_of
 from fvcli.io.formats.table import Table
 from fvcli.io.read.folders import Account
 
-DESCRIPTORS = ("descriptors", "features", "descrs")
+DESCRIPTORS = ("descriptors", "features", "descrs", "last_hidden_state")
 POINTS = ("keypoints", "coords", "frames")
 USED = ("image_size", "offsets", "names", "labels", "groups", "tile_idx")
-RESERVED = {*POINTS, *USED, "scores", "global_descriptor"}  # items only where FILE::PATH names them
-UNUSED = {"scores", "global_descriptor", "scales", "oris"}  # companions that tell fvcli nothing
+OWN = ("events", "folds")  # like USED, but only in fvcli's own files: a cytometrist's rows are events too
+SUMMARIES = ("global_descriptor", "pooler_output")  # one vector for a whole item
+RESERVED = {*POINTS, *USED, *SUMMARIES, "scores"}  # items only where FILE::PATH names them
+UNUSED = {"scores", "scales", "oris"}  # companions that tell fvcli nothing
 # What fvcli, VLFeat, SIDEKIT and the MSR Identity Toolbox call a mixture's parameters.
 WEIGHTS = ("weights", "priors", "w")
 MEANS = ("means", "mu")
@@ -39,12 +43,17 @@ class Found:
     name: str
     stored: Stored
     prefix: str = ""  # goes before the names that the file gives its items
-    beside: dict[str, Stored] = field(default_factory=dict)  # by role: `points`, `weights`, or one of USED
+    beside: dict[str, Stored] = field(
+        default_factory=dict
+    )  # by role, such as `points`, `weights` or `labels`
+    asked: frozenset[str] = frozenset()  # the roles for which the user named a column
     problem: FvError | None = None
     layouts: tuple[str, ...] = ()  # those that may be right, the usual one first
     matlab: bool = False
     is_table: bool = False  # then its reader has chosen the columns
     column_names: tuple[str, ...] = ()
+    stem: str = ""  # the name of its file, as items are named after it
+    in_subfolder: bool = False  # of a folder that was given
 
     @property
     def place(self) -> str:
@@ -86,6 +95,10 @@ class Discovery:
         self._inside = inside
         self._weights = "weights" if weights and isinstance(container, Table) else weights
         self._claimed = claimed
+        self._columns = container.source.columns
+        self._asked = {text.folded(name) for _, name in self._columns.roles}
+        self._used = USED + OWN if kind_of(container) else USED
+        self._roles_in: dict[str, dict[str, Stored]] = {}  # by group
         contents = container.contents(inside)
         by_glob = "*" in inside and not contents
         if by_glob:
@@ -104,7 +117,6 @@ class Discovery:
         variables_in = Counter(group for group, _ in self._variables)
         one_of_several = len(self._variables) > 1 or (self._inside and not container.holds_only(self._inside))
         recorded_names = container.texts("columns") if kind_of(container) else None  # as sample writes them
-        column_names = tuple(recorded_names) if recorded_names else container.column_names
         results = []
         for stored in self._chosen:
             group, variable, member = self._addresses[stored.key]
@@ -123,16 +135,15 @@ class Discovery:
                 problem=stored.problem,
                 matlab=container.matlab,
                 is_table=isinstance(container, Table),
-                column_names=column_names,
+                column_names=tuple(recorded_names or container.columns_of(stored.key)),
             )
+            self._add_columns(found, alone)
             results.append(found)
         return results + self._account_for_the_rest(results, account)
 
     def _choose(self, arrays: list[Stored]) -> list[Stored]:
         _require_descriptors(self._container, arrays)
-        arrays = [
-            stored for stored in arrays if not stored.is_axis and stored.key not in self._claimed.values()
-        ]
+        arrays = [stored for stored in arrays if not stored.is_axis and not self._is_column(stored)]
         addresses = [self._addresses[stored.key] for stored in arrays]
         main: dict[str, str] = {}  # the variable with each group's descriptors, where its name says so
         for name in reversed(DESCRIPTORS):
@@ -150,14 +161,68 @@ class Discovery:
             if is_item:
                 chosen.append(stored)
         # Keypoints with no descriptors show that extraction has not finished.
-        bare = {address.group for address in addresses if address.variable in POINTS}
-        bare -= {self._addresses[stored.key].group for stored in chosen}
-        if bare or not chosen:
-            held = [s for s in self._container.arrays() if not bare or Address.of(s).group in bare]
-            place = min(bare, default="") or self._inside or "it"
+        unfinished = {address.group for address in addresses if address.variable in POINTS}
+        unfinished -= {self._addresses[stored.key].group for stored in chosen}
+        if unfinished or not chosen:
+            held = [
+                s for s in self._container.arrays() if not unfinished or Address.of(s).group in unfinished
+            ]
+            place = min(unfinished, default="") or self._inside or "it"
             cause = f"{place} has no descriptors; found: {listing(held) or 'no numeric arrays'}"
             raise FvError(cause, "Extract them first, or name them: FILE::PATH.")
         return chosen
+
+    def _is_column(self, stored: Stored) -> bool:
+        """Whether it holds labels, patients or the like. In MATLAB, those are matrices too."""
+        variable = self._addresses[stored.key].variable
+        named = text.folded(variable) in self._asked or bare(variable) in PATIENT_HEADERS
+        return stored.key in self._claimed.values() or (named and stored.size in stored.shape)
+
+    def _add_columns(self, found: Found, alone: bool) -> None:
+        """Put beside it the columns that the user named, and the one that says that it names patients."""
+        container = self._container
+        if isinstance(container, Table):
+            roles = container.roles
+        else:
+            group = found.stored.key.rpartition("/")[0]
+            if group not in self._roles_in:
+                self._roles_in[group] = self._named_neighbours(found.stored.key)
+            roles = self._roles_in[group]
+        for role, stored in roles.items():
+            # An array of patients describes its neighbour only if it has just one, and fits it.
+            if role != "patients" or (alone and "groups" not in found.beside):
+                found.beside[role] = stored
+        found.asked = frozenset(roles) - {"patients", "weights"}
+
+    def _named_neighbours(self, key: str) -> dict[str, Stored]:
+        neighbours = self._container.neighbours(key)
+        titles = list(neighbours)
+        asked = dict(self._columns.roles)
+        for role, name in (("groups", self._columns.group_hint), ("weights", self._weights)):
+            asked |= {role: name} if name and text.has_column(name, titles) else {}
+        keys = {}
+        for role, name in asked.items():
+            if not text.has_column(name, titles):
+                raise FvError(
+                    f"it has nothing called {name!r} beside its descriptors", f"It has {listing(titles, 12)}."
+                )
+            keys[role] = neighbours.get(name) or neighbours[titles[text.column(name, titles, 0)]]
+        patients = [neighbours[titles[at]] for at in patient_columns(titles)]
+        patients = [patient for patient in patients if patient not in (key, *keys.values())]
+        if patients and "groups" not in keys:
+            keys["patients"] = patients[0]
+        entries = {role: self._container.entry(key) for role, key in keys.items()}
+        for role, entry in entries.items():
+            if entry is None and role not in ("patients", "weights"):
+                raise FvError(
+                    f"its {keys[role]} is not an array", "Name an array with one value for each row or item."
+                )
+        fits = {role: entry for role, entry in entries.items() if entry}
+        return {
+            role: entry
+            for role, entry in fits.items()
+            if role != "patients" or entry.size in (1, *entry.shape)
+        }
 
     def _is_set(self, stored: Stored) -> bool:
         """Whether it has the form of a set of descriptors, or may have."""
@@ -170,12 +235,16 @@ class Discovery:
         """Its companions, by role. Unless it is `alone` in its group, labels there need not be its own."""
         address = self._addresses[stored.key]
         look_up = self._container.entry if self._inside else self._contents.get
-        roles = [*(("points", name) for name in POINTS), ("weights", self._weights), *((n, n) for n in USED)]
+        roles = [
+            *(("points", name) for name in POINTS),
+            ("weights", self._weights),
+            *((n, n) for n in self._used),
+        ]
         beside: dict[str, Stored] = {}
         for role, variable in roles:
             if variable and variable != address.variable and (companion := look_up(address.beside(variable))):
                 beside.setdefault(role, companion)
-        if "offsets" in beside or len(stored.shape) > 2:
+        if "offsets" in beside or len(stored.shape) > 2 or "items" in dict(self._columns.roles):
             return beside
         # In MATLAB the labels that the user names may show which way the axes run.
         if (
@@ -199,7 +268,12 @@ class Discovery:
             if key in items:
                 continue
             variable = self._addresses[key].variable
-            if key in used or _is_note(stored) or (variable in UNUSED and len(stored.shape) < 2):
+            if (
+                key in used
+                or _is_note(stored)
+                or variable in SUMMARIES
+                or (variable in UNUSED and len(stored.shape) < 2)
+            ):
                 account.companions[variable or key] = None
             elif variable not in RESERVED and self._is_rival(stored):
                 cause = f"its shape is {stored.shape}, as wide as the descriptors, so it may be an item too"

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from fvcli.errors import FvError, listing
+from fvcli.io import foreign
 from fvcli.io.arrays import natural, suffix
-from fvcli.io.containers import ARRAY_SUFFIXES, READABLE, is_result, open_container, recognise
-from fvcli.io.formats import table
+from fvcli.io.containers import ARRAY_SUFFIXES, is_result, open_container, recognise
+from fvcli.io.formats import text_table
 from fvcli.io.formats.kaldi import Scp
 from fvcli.io.source import Source, reading
 
@@ -23,8 +24,9 @@ log = logging.getLogger("fvcli")
 # What descriptors are made from, and what people keep beside them.
 NOT_DESCRIPTORS = re.compile(
     r"|\.(jpe?g|png|bmp|gif|tiff?|webp|p[gp]m|heic|svs|ndpi|mrxs|wav|flac|mp[34]|ogg|sph|avi"
-    r"|[ct]sv|txt|md|pdf|log|out|err|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
+    r"|[ct]sv|xls[xm]?|ods|wsp|txt|md|pdf|log|out|err|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
 )
+SET_ASIDE = re.compile(r"\.~\d+~$")  # an earlier file that an output took the place of
 
 
 @dataclass
@@ -49,7 +51,7 @@ def walk(folder: str) -> list[str]:
 def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
     real = os.path.realpath(folder)
     for entry in [] if real in above else list(os.scandir(folder)):  # a link may lead in a circle
-        if entry.name.startswith("."):
+        if entry.name.startswith(".") or SET_ASIDE.search(entry.name):
             continue
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/", (*above, real))
@@ -60,25 +62,51 @@ def _walk(folder: str, prefix: str, above: tuple[str, ...]) -> Iterator[str]:
 def descriptor_files(folder: str, account: Account, companions: set[str]) -> list[str]:
     """The paths from `folder` of the files to read. `companions` are the real paths that options name."""
     with reading(folder):
+        if foreign.is_zarr(folder):
+            raise foreign.ZARR.error()
         paths = {name: os.path.join(folder, name) for name in walk(folder)}
     for name in [name for name, path in paths.items() if companions and os.path.realpath(path) in companions]:
         account.companions[paths.pop(name)] = None
     chosen = [name for name, path in paths.items() if _holds_arrays(path)]
-    tables = [name for name in paths if table.has_suffix(name)]
+    tables = [name for name in paths if text_table.has_suffix(name)]
     if tables and all(_is_result(paths[name]) for name in chosen):
         chosen += tables
     taken = set(chosen)
     unread = [path for name, path in paths.items() if name not in taken]
     suspects = [path for path in unread if not NOT_DESCRIPTORS.fullmatch(suffix(path))]
+    known = [(path, format) for path in unread if (format := _foreign_format(path))]
+    if len(known) > len(chosen) and all(map(text_table.has_suffix, chosen)):
+        raise known[0][1].error(f"{folder}: its files, such as {known[0][0]}, are")
     if len(suspects) > max(len(chosen), 1):
         cause = (
             f"{folder}: {len(suspects)} files are not in a format that fvcli reads: {listing(suspects, 3)}"
         )
-        raise FvError(cause, f"{READABLE} Or name only the files that you mean.")
+        raise FvError(cause, f"{foreign.READABLE} Or name only the files that you mean.")
     if not chosen:
         raise FvError(f"{folder}: this folder holds no descriptor files", "Make them with `fvcli extract`.")
+    _require_one_copy(folder, chosen)
     account.unread_files += unread
     return chosen
+
+
+def _foreign_format(path: str) -> foreign.Format | None:
+    """Zarr keeps an array in a folder of nameless files."""
+    return foreign.ZARR if ".zarr/" in path else foreign.by_suffix(path)
+
+
+def _require_one_copy(folder: str, names: list[str]) -> None:
+    """CLAM saves each slide twice, in h5_files and in pt_files. Both copies would count as items."""
+    first_of: dict[str, str] = {}
+    pairs = []
+    for name in names:
+        first = first_of.setdefault(os.path.splitext(os.path.basename(name))[0], name)
+        pairs += [(first, name)] if suffix(first) != suffix(name) else []
+    in_clam = any("h5_files/" in first and "pt_files/" in second for first, second in pairs)
+    if in_clam or (len(pairs) > 1 and 3 * len(pairs) > len(names)):
+        first, second = pairs[0]
+        cause = f"{folder}: it holds its items in two formats, such as {first} and {second}"
+        one = os.path.join(folder, os.path.dirname(first), f"*{suffix(first)}")
+        raise FvError(cause, f"Give one of them: {one}. If they are different items, give both in that way.")
 
 
 def _holds_arrays(path: str) -> bool:

@@ -1,79 +1,19 @@
-"""Items: named sets of descriptors, and reading their rows whatever the order of the axes."""
+"""Items: named sets of descriptors, and reading their rows with their weights and positions."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.errors import FvError, located
-from fvcli.io.arrays import Stored, is_numeric, read_plain, usable
+from fvcli.io.arrays import Stored, is_numeric
 from fvcli.io.containers import read
-from fvcli.io.read.bands import read_along
-from fvcli.io.source import explained
+from fvcli.io.read.view import View
 
 EXTENT_ROWS = 1 << 16
 POINT_VALUES = range(2, 16)  # x and y, then perhaps a scale, an angle or an affine shape
-
-
-@dataclass(frozen=True, slots=True)
-class View:
-    """An array seen as items x rows x values. An axis that the layout leaves out has length 1."""
-
-    array: Stored | np.ndarray
-    layout: str
-    columns: tuple[int, ...] | None = None  # the places on the D axis to read, where not all in order
-
-    def length(self, axis: str) -> int:
-        if axis == "D" and self.columns is not None:
-            return len(self.columns)
-        return self.array.shape[self.layout.index(axis)] if axis in self.layout else 1
-
-    @property
-    def rows(self) -> int:
-        return math.prod(map(self.length, "NHW")) if self.array.size else 0
-
-    @property
-    def dtype(self) -> np.dtype:
-        """Of the values that `read` gives."""
-        return usable(np.empty(0, self.array.dtype)).dtype
-
-    def read(self, member: int, start: int, stop: int, out: np.ndarray | None = None) -> np.ndarray:
-        """(stop - start, D), with a grid's rows in reading order."""
-        if out is not None:
-            return self._read_into(out, member, start, stop)
-        if self.columns is not None:
-            return View(self.array, self.layout).read(member, start, stop).take(self.columns, axis=1)
-        width = self.length("W")
-        dims = self.length("D")
-        lines = slice(start // width, -(-stop // width))  # the whole lines of a grid that hold those rows
-        parts = {
-            "B": slice(member, member + 1),
-            "N": lines,
-            "H": lines,
-            "W": slice(0, width),
-            "D": slice(0, dims),
-        }
-        index = tuple(parts[axis] for axis in self.layout)
-        order = [self.layout.index(axis) for axis in "BNHWD" if axis in self.layout]
-        if isinstance(self.array, Stored):
-            values = read_along(self.array, index, order[0], singly=self.layout[order[0]] != "N")
-        else:
-            values = read(self.array, index)
-        return values.transpose(order).reshape(-1, dims)[start % width :][: stop - start]
-
-    def _read_into(self, out: np.ndarray, member: int, start: int, stop: int) -> np.ndarray:
-        array = self.array
-        as_wanted = self.layout in ("ND", "BND") and self.columns is None and array.dtype == out.dtype
-        if as_wanted and isinstance(array, Stored) and array.offset is not None and not array.fortran:
-            index = (slice(member, member + 1), slice(start, stop), array.whole[-1])
-            with explained():
-                read_plain(array, index[-len(self.layout) :], out)
-        else:
-            out[:] = self.read(member, start, stop)
-        return out
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,164 +1,221 @@
-"""A table of names and labels: its header, which column holds what, and which line is whose.
-
-The rule for names: they are in the column that names the items. A cell names an item when the two are equal,
-or differ only by a file's suffix. A column headed `name` is taken at its word, and an unheaded one, which
-pandas and R write for row numbers, yields to any other. Two columns that could each be the names, and that
-disagree, are an error.
-"""
+"""Label files: a table with a line for each item, or a list of labels in the items' order."""
 
 from __future__ import annotations
 
-import logging
-import re
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fvcli.errors import FvError, listing
+from fvcli.errors import FvError, listing, located
 from fvcli.io import text
+from fvcli.io.arrays import Container
+from fvcli.io.cells import bare, cleaned, column_of, only_restates, patient_columns
+from fvcli.io.containers import open_container, read_texts, recognise
+from fvcli.io.formats.parquet import Parquet
+from fvcli.io.read.files import Files
+from fvcli.io.read.lists import LABEL_HEADERS, ItemList, Names, Page, as_listed
+from fvcli.io.read.options import LabelOptions, split_path
+from fvcli.io.source import reading
 
-log = logging.getLogger("fvcli")
-LABEL_HEADERS = ("label", "labels", "class", "category", "target")
-GROUP_HEADERS = ("patient id", "case id")  # a patient may have several cases, so it comes first
-FILE_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z0-9]{0,5}(\.gz)?$")  # a letter first: slide.01 has none
-MOST_TITLE_LINES = 10
-
-
-@dataclass(frozen=True)
-class Asked:
-    """The columns that the user chose, by name or by number."""
-
-    name: str | None = None
-    label: str | None = None
-    group: str | None = None
-
-
-class Names:
-    """The items' names, and which of them a cell refers to."""
-
-    def __init__(self, names: list[str]) -> None:
-        self._whole = set(map(text.composed, names))
-        self._by_stem: dict[str, list[str]] = {}
-        for name in self._whole:
-            self._by_stem.setdefault(FILE_SUFFIX.sub("", name), []).append(name)
-
-    def named_by(self, cell: str) -> list[str]:
-        for name in (cell, FILE_SUFFIX.sub("", cell)):
-            if name in self._whole:
-                return [name]
-        return self._by_stem.get(cell, [])
+BY_NAME = "Give a table of name,label; `fvcli info` shows the names."
 
 
 class LabelTable:
-    def __init__(self, rows: list[text.Row], names: Names, asked: Asked) -> None:
-        self._names = names
-        self._width = max(len(row.cells) for row in rows)
-        self._header = _header(rows, names, asked)
-        self._body = [row for row in rows if row.cells != self._header]
-        label_at = self._column(asked.label, LABEL_HEADERS)
-        self._name_at = self._name_column(asked.name, label_at)
-        self._lines = self._line_of_each_item()
-        self._group_at = self._column(asked.group, GROUP_HEADERS)
-        self._group_asked = asked.group is not None
-        self._label_at = self._only_other_column() if label_at is None else label_at
+    """One file's lines, joined to the items. An item is known by its place among the `names`."""
 
-    def labels(self, names: list[str]) -> list[str]:
-        labels = self._cells(names, self._label_at)
-        if missing := [repr(name) for name, label in zip(names, labels, strict=True) if not label]:
-            theirs = listing((repr(row.cell(self._name_at)) for row in self._body), most=3) or "none"
-            raise FvError(f"it has no label for {listing(missing)}", f"Add them. It labels {theirs}")
-        return labels
+    def __init__(
+        self, file: str, page: Page, names: list[str], keys: list[str] | None, options: LabelOptions
+    ) -> None:
+        self.file = file
+        self._options = options
+        self._listed = as_listed(names, keys, page.cells)
+        asked = [*options.roles.values(), *filter(None, [options.name_column]), *options.filter_columns]
+        self._list = ItemList(page.rows, Names(self._listed), asked)
+        taken = [self._list.column(options.label_column)] if options.label_column else self._usual_labels()
+        self._name_at = self._list.name_column(options.name_column, taken)
+        self._lines = self._lines_of_each_item(by_key=self._listed is keys)
 
-    def groups(self, names: list[str]) -> list[str] | None:
-        if self._group_at is None:
-            return None
-        groups = self._cells(names, self._group_at)
-        title = self._title(self._group_at)
-        if not self._group_asked:
-            log.info("grouping the items by %s; --groups names another column", title)
-        if alone := groups.count(""):
-            log.warning("%d items have no %s, so each is a group of its own", alone, title)
-        return [group or f"item {name}" for name, group in zip(names, groups, strict=True)]
+    @property
+    def has_labels(self) -> bool:
+        return bool(self._options.label_column or self._usual_labels())
 
-    def _cells(self, names: list[str], column: int) -> list[str]:
-        """Each item's cell in `column`, or an empty text."""
-        rows = (self._lines.get(text.composed(name)) for name in names)
-        return [text.label(row.cell(column)) if row else "" for row in rows]
+    @property
+    def examples(self) -> str:
+        return listing((repr(row.cell(self._name_at)) for row in self._list.body), most=3) or "none"
 
-    def _title(self, column: int) -> str:
-        return self._header[column] if column < len(self._header) and self._header[column] else str(column)
+    def lists(self, place: int) -> bool:
+        return self._listed[place] in self._lines
 
-    def _column(self, asked: str | None, usual: tuple[str, ...]) -> int | None:
-        """The column that was asked for, or else the first with one of the `usual` headers."""
-        if asked is not None:
-            return text.column(asked, self._header, self._width)
-        words = list(map(text.folded, self._header))
-        return next((words.index(word) for word in usual if word in words), None)
+    def cells(self, column: str, places: list[int]) -> list[str]:
+        """As they stand in a `column` that the user named."""
+        with located(self.file):
+            return self._cells(self._list.column(column), places)
 
-    def _name_column(self, asked: str | None, label_at: int | None) -> int:
-        stated = self._column(asked, ("name",))
-        if stated is not None and (asked or any(self._items_in(stated))):
-            return stated
-        columns = [at for at in range(self._width) if at != label_at] or [0]
-        # A column of folds or classes may name items too, but it names them many times over.
-        named = {at: Counter(self._items_in(at, less_folders=True)) for at in columns}
-        scores = {at: sum(times == 1 for name, times in named[at].items() if name) for at in columns}
-        rivals = [at for at in columns if 2 * scores[at] > max(scores.values())]
-        rivals = [at for at in rivals if self._header[at : at + 1] != [""]] or rivals
-        if not rivals:  # the caller reports the missing or repeated names
-            return max(columns, key=lambda at: len(named[at]))
-        for other in rivals[1:]:
-            if self._items_in(other, less_folders=True) != self._items_in(rivals[0], less_folders=True):
-                cause = f"the columns {self._title(rivals[0])} and {self._title(other)} both name the items"
-                raise FvError(cause, "Choose one with --name-column.")
-        return max(rivals, key=lambda at: sum(map(bool, self._items_in(at))))
+    def columns(self, places: list[int]) -> dict[str, list[str]]:
+        """The item table's columns for some items that it lists."""
+        with located(self.file):
+            roles = self._roles()
+            columns = {
+                column_of(role): cleaned(role, self._cells(at, places), self._options.exact_labels)
+                for role, at in roles.items()
+            }
+            if self._options.groups is None and "groups" in roles:
+                title = self._list.title(roles["groups"])
+                if only_restates(title, columns["groups"], columns.get("labels")):
+                    del columns["groups"]
+        return columns
 
-    def _items_in(self, column: int, less_folders: bool = False) -> list[str]:
-        """The item that each line names in `column`, or an empty text.
+    @property
+    def group_title(self) -> str:
+        return self._list.title(self._roles()["groups"])
 
-        A path whose last part names an item is too weak to join on, but casts doubt on another column.
-        """
-        items = []
-        for row in self._body:
-            cell = row.cell(column)
-            found = self._names.named_by(cell)
-            if less_folders and not found:
-                found = self._names.named_by(cell.replace("\\", "/").rpartition("/")[2])
-            items.append(found[0] if found else "")
-        return items
+    def unused_columns(self, places: list[int]) -> Iterator[tuple[str, list[str]]]:
+        used = {self._name_at, *self._roles().values()}
+        rows = [self._lines[self._listed[place]][0] for place in places]
+        for at in sorted(set(range(self._list.width)) - used):
+            yield self._list.title(at), [row.cell(at) for row in rows]
 
-    def _line_of_each_item(self) -> dict[str, text.Row]:
-        lines: dict[str, text.Row] = {}
-        for row in self._body:
-            for name in self._names.named_by(row.cell(self._name_at)) if len(row.cells) > 1 else ():
-                if name in lines:
-                    raise FvError(
-                        f"line {row.line} repeats the name {name!r}", "Keep one line for each item."
-                    )
-                if self._header and len(row.cells) > len(self._header):
+    def _cells(self, column: int, places: list[int]) -> list[str]:
+        cells = []
+        for place in places:
+            first, *others = self._lines[self._listed[place]]
+            for other in others:
+                if text.label(other.cell(column)) != text.label(first.cell(column)):
+                    cause = f"lines {first.line} and {other.line} list {self._listed[place]!r}, and differ"
+                    raise FvError(f"{cause} in {self._list.title(column)}", "Keep one line for each key.")
+            cells.append(first.cell(column))
+        return cells
+
+    def _roles(self) -> dict[str, int]:
+        """The column for each of the labels, groups and so on that it has."""
+        roles = {role: self._list.column(name) for role, name in self._options.roles.items()}
+        if "labels" not in roles:
+            roles |= self._label_column(taken=set(roles.values()))
+        patients = [at for at in patient_columns(self._list.header) if at != roles.get("labels")]
+        if patients and self._options.groups is None:
+            roles["groups"] = patients[0]
+        return roles
+
+    def _usual_labels(self) -> list[int]:
+        """A column headed `label` is taken at its word. The other usual titles are rivals."""
+        words = list(map(text.folded, self._list.header))
+        usual = [at for at, word in enumerate(words) if word in LABEL_HEADERS]
+        return [at for at in usual if words[at] == "label"] or usual
+
+    def _label_column(self, taken: set[int]) -> dict[str, int]:
+        """Under a usual title, or else the only other column. A table of just groups or folds has none."""
+        remedy = "Name the labels' column with --label-column."
+        rows = [lines[0] for lines in self._lines.values()] or self._list.body
+        if usual := [at for at in self._usual_labels() if at not in taken]:
+            if any(row.cell(at) != row.cell(usual[0]) for at in usual[1:] for row in rows):
+                raise FvError(
+                    f"{' and '.join(map(self._list.title, usual))} could each be the labels", remedy
+                )
+            return {"labels": usual[0]}
+        filled = {at for row in rows for at, cell in enumerate(row.cells) if cell}
+        others = filled - taken - {self._name_at}
+        patients = set(patient_columns(self._list.header))
+        # With no other column, `subject` may well be what a picture shows.
+        others = others - patients or {at for at in others if not bare(self._list.title(at)).endswith("id")}
+        filters = {self._list.column(name) for name in self._options.filter_columns if self._list.has(name)}
+        others = others - filters or others
+        if len(others) == 1:
+            return {"labels": others.pop()}
+        if not others and (taken or patients):
+            return {}
+        cause = f"it has {len(filled)} columns, and none is headed `label`"
+        raise FvError(cause, f"{remedy} Quote cells that hold the separator.")
+
+    def _lines_of_each_item(self, by_key: bool) -> dict[str, list[text.Row]]:
+        """A key may stand on several lines, such as a patient on one for each slide."""
+        header = self._list.header
+        lines: dict[str, list[text.Row]] = {}
+        for row in self._list.body:
+            for name in self._list.names.named_by(row.cell(self._name_at)):
+                if name in lines and not by_key:
+                    cause = f"line {row.line} repeats the name {name!r}"
+                    raise FvError(cause, "Keep one line for each item.")
+                if header and len(row.cells) > len(header):
                     cause = f"line {row.line} has more cells than the header"
                     raise FvError(cause, "Quote cells that hold the separator.")
-                lines[name] = row
+                lines.setdefault(name, []).append(row)
         return lines
 
-    def _only_other_column(self) -> int:
-        rows = list(self._lines.values()) or self._body
-        filled = {at for row in rows for at, cell in enumerate(row.cells) if cell}
-        others = sorted(filled - {self._name_at, self._group_at})
-        if len(others) != 1:
-            remedy = "Name the labels' column with --label-column. Quote cells that hold the separator."
-            raise FvError(f"it has {len(filled)} columns, and none is headed `label`", remedy)
-        return others[0]
+
+@dataclass(frozen=True)
+class LabelList:
+    """Labels with no names. In text, an empty line may be a missing label or only a gap."""
+
+    file: str
+    lines: list[str]
+    is_text: bool = False
+    may_have_header: bool = False  # the first line is a word that does not come again
+
+    @classmethod
+    def of(cls, file: str, page: Page, column: str | None) -> LabelList:
+        lines = [""] * len(page.lines)
+        for row in page.rows:
+            lines[row.line - 1] = " ".join(row.cells)
+        titles = [text.folded(column)] if column else LABEL_HEADERS
+        for row in page.rows[:5]:
+            word = lines[row.line - 1]
+            # A class can be called "target" too, and then the word comes again.
+            if text.folded(word) in titles and lines.count(word) == 1:
+                return cls(file, lines[row.line :], is_text=True)
+        if column:
+            raise FvError(f"it has no column {column!r}", BY_NAME)
+        first = next(filter(None, lines), "0")
+        return cls(
+            file, lines, is_text=True, may_have_header=lines.count(first) == 1 and not text.is_number(first)
+        )
+
+    def fitting(self, count: int) -> list[str] | None:
+        """The labels of `count` things, if it has that many."""
+        filled = [line for line in self.lines if line] if self.is_text else self.lines
+        places = [place for place, line in enumerate(self.lines) if line] or [0]
+        below_first = range(
+            places[-1] - places[0], len(self.lines) - places[0]
+        )  # with or without the last gaps
+        if self.may_have_header and count in below_first:
+            cause = f"{self.file}: its first line, {filled[0]!r}, could be a header or a label"
+            raise FvError(
+                cause, f"If it is a header, give --label-column {filled[0]}. If not, remove the empty lines."
+            )
+        readings = (filled, self.lines, self.lines[: places[-1] + 1])
+        return next((labels for labels in readings if len(labels) == count), None)
+
+    def of_items(self, count: int, sorted_by_name: bool) -> list[str]:
+        if sorted_by_name:
+            cause = f"{self.file}: it has no names, and fvcli sorted these items, so its order means nothing"
+            raise FvError(cause, BY_NAME)
+        labels = self.fitting(count)
+        if labels is None:
+            raise FvError(
+                f"{self.file}: it has {sum(map(bool, self.lines))} labels for {count} items", BY_NAME
+            )
+        return labels
 
 
-def _header(rows: list[text.Row], names: Names, asked: Asked) -> list[str]:
-    """The first row that names no item, and holds a usual header or one that was asked for."""
-    chosen = [word for word in (asked.name, asked.label, asked.group) if word and not word.isdecimal()]
-    words = {"name", *LABEL_HEADERS, *GROUP_HEADERS, *map(text.folded, chosen)}
-    for row in rows[:MOST_TITLE_LINES]:
-        headed = len(row.cells) > 1 and not words.isdisjoint(map(text.folded, row.cells))
-        if headed and not any(map(names.named_by, row.cells)):
-            # R leaves out the cell above the row names.
-            short = all(len(other.cells) == len(row.cells) + 1 for other in rows if other.line > row.line)
-            numbered = [other.cells[0] for other in rows if other.line > row.line][:2] == ["1", "2"]
-            return ["", *row.cells] if short and numbered else row.cells
-    return []
+def read_label_file(
+    files: Files, argument: str, names: list[str], keys: list[str] | None, options: LabelOptions
+) -> LabelTable | LabelList:
+    path, inside = split_path(argument)
+    source = files.find(path)
+    with reading(source.name):
+        if recognise(source) not in (None, Parquet):
+            if options.label_column or options.name_column:
+                raise FvError("it has no columns to choose from", "Name an array with FILE::PATH.")
+            return LabelList(source.name, _array_of_labels(open_container(source), inside))
+        listed = [*names, *(keys or ())]
+        page = Page.read(source, inside, listed)
+        if page.is_table(Names(listed)):
+            return LabelTable(source.name, page, names, keys, options)
+        return LabelList.of(source.name, page, options.label_column)
+
+
+def _array_of_labels(container: Container, inside: str) -> list[str]:
+    contents = container.contents(inside)
+    contents = [stored for stored in contents if stored.key == "labels"] or contents
+    if len(contents) != 1 or contents[0].size not in contents[0].shape:
+        cause = f"it is not one list of labels; it holds {listing(contents or container.contents())}"
+        raise FvError(cause, "Give a table, or name an array with one label for each item: FILE::PATH.")
+    return read_texts(container, contents[0].key) or []

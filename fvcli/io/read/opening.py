@@ -12,23 +12,26 @@ from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
-from fvcli.errors import FvError, listing, located
-from fvcli.io.arrays import Stored
+from fvcli.errors import FvError, UsageError, listing, located
+from fvcli.io.arrays import Coded, Stored
+from fvcli.io.cells import cleaned
 from fvcli.io.containers import is_result, open_container, require_whole
-from fvcli.io.formats.table import Table
+from fvcli.io.formats.text_table import TextTable
 from fvcli.io.read.arguments import Entry, expand, read_list, split_path
 from fvcli.io.read.axes import check_layout, possible_layouts, settle
-from fvcli.io.read.catalog import Catalog, printable
+from fvcli.io.read.beside import Annotator, label_items, label_rows
+from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.discover import Discovery, Found
 from fvcli.io.read.files import Files
 from fvcli.io.read.items import Item
-from fvcli.io.read.labels import Labels, label_names, require_distinct
-from fvcli.io.read.options import InputOptions, names_a_file
-from fvcli.io.read.selection import select
+from fvcli.io.read.labels import Labelling, report_missing, require_distinct
+from fvcli.io.read.options import SETTLED, InputOptions, LabelOptions, names_a_file
+from fvcli.io.read.selection import selected
 from fvcli.io.read.skipping import Skipped
-from fvcli.io.read.splitting import Splitter, label_rows
+from fvcli.io.read.splitting import Splitter
 from fvcli.io.source import Columns, reading
 from fvcli.io.stages import Stages
+from fvcli.io.text import printable
 from fvcli.progress import progress
 
 
@@ -46,36 +49,43 @@ class _Opening:
         self.catalog = Catalog([], skipping=options.on_error == "skip")
         self.broken: list[Skipped] = []  # these trouble nobody unless they are selected
         weights = _weights(files, options.chosen_weights)
-        # With no label file, --label-column and --groups name columns of the input itself.
-        own_labels = None if options.labels else options.label_column
+        roles = {"items": options.item_column} if options.item_column else {}
+        # With no label file, --label-column and the like name columns of the input itself.
+        roles |= {} if options.labels else options.roles
+        groups = options.roles.get("groups", "")
         self.columns = Columns(
-            values=tuple(name.strip() for name in options.chosen_columns.split(","))
-            if options.chosen_columns
-            else (),
-            label=own_labels,
-            group=options.groups if own_labels else None,
+            values=options.column_list,
+            roles=tuple(roles.items()),
+            group_hint=groups if options.labels and groups and not groups.isdecimal() else None,
             weight=weights if isinstance(weights, str) else None,
             header_line=options.header,
         )
-        self.layout = (
-            "BD" if own_labels and not row_labels else options.layout and check_layout(options.layout)
-        )
+        self.layout = options.layout and check_layout(options.layout)
         self.splitter = Splitter(
             drop_rows=options.drop_rows or 0,
             columns=self.columns.values,
             weights=weights,
             grid=options.grid,
-            row_labels=row_labels and not (options.labels or options.folder_labels),
+            annotator=Annotator(
+                row_labels and not (options.labels or options.folder_labels), options.exact_labels
+            ),
         )
         self.row_labels = row_labels
-        given = {"labels": options.labels and options.labels[0], "weights": options.chosen_weights}
+        self.arrays: list[tuple[Found, list[Item]]] = []  # each with its items
+        given = {"labels": next(iter(options.labels), None), "weights": options.chosen_weights}
         self.named_files = {role: split_path(argument) for role, argument in given.items() if argument}
+        if options.name_column and not options.labels:
+            cause = "--name-column is about a label table, and none is given"
+            raise UsageError(cause, f"To name the input's rows, give --item-column {options.name_column}.")
 
     def open(self, arguments: Sequence[str]) -> Catalog:
         catalog = self.catalog
         options = self.options
-        lists = [value[1:] for value in (options.names, *options.select) if value.startswith("@")]
-        companions = [*lists, *(path for path, inside in self.named_files.values() if not inside)]
+        lists = [
+            split_path(value[1:])[0] for value in (options.names, *options.select) if value.startswith("@")
+        ]
+        tables = [path for path, inside in map(split_path, options.labels) if not inside]
+        companions = [*lists, *tables, *(path for path, inside in self.named_files.values() if not inside)]
         entries = list(expand(self.files, arguments, catalog.account, companions))
         everything: list[Found] = []
         with progress("open", len(entries), "files") as advance:
@@ -96,9 +106,13 @@ class _Opening:
         self._split(everything)
         if options.names.startswith("@"):
             self._name_from_list(options.names[1:])
-        chosen = self._select()
-        self._label(chosen)
-        catalog.items = [catalog.items[place] for place in chosen]
+        unread = [skipped.name for skipped in (*self.broken, *catalog.skipped)]
+        labelling = Labelling(self.files, catalog.names + unread, self._for_label_files())
+        chosen = self._select(labelling)
+        items = [catalog.items[place] for place in chosen]
+        if not self._label_rows(labelling):
+            label_items(items, chosen, labelling, self.arrays, catalog.sorted_by_name, not self.row_labels)
+        catalog.items = items
         catalog.match_columns()
         catalog.stages = catalog.stages.plus("reading", options.stage)
         catalog.account.report()
@@ -116,11 +130,8 @@ class _Opening:
                     return []
                 self.files.find(entry.path)
             require_whole(container)
-            is_table = isinstance(container, Table)
-            if (self.columns.label or self.columns.header_line is not None) and not is_table:
-                raise FvError(
-                    "--label-column and --header are for text tables", "Give labels with --labels FILE."
-                )
+            if self.columns.header_line is not None and not isinstance(container, TextTable):
+                raise FvError("--header is for text tables", "Leave it out.")
             path = os.path.normpath(source.name) if self.options.names == "path" else ""
             claimed = {
                 role: inside
@@ -129,21 +140,36 @@ class _Opening:
             }
             discovery = Discovery(container, entry.inside, self.columns.weight, claimed)
             everything = discovery.found(stem=path or entry.stem, prefix=path, account=catalog.account)
+            for found in everything:
+                found.stem = path or entry.stem
+                found.in_subfolder = "/" in entry.stem
             stages = Stages.of(container)
             catalog.require_extracted_like(stages.making, "this file's")
             catalog.stages = catalog.stages.merged(stages)
             self.files.find_linked(container)
         catalog.sources.append(source)
-        catalog.sorted_by_name |= discovery.sorted_by_name
+        catalog.sorted_by_name |= discovery.sorted_by_name or bool(self.options.item_column)
         for found in everything:
             try:
                 with located(found.place):
                     if found.problem:
                         raise found.problem
-                    found.layouts = possible_layouts(found, self.layout, container.fixed_axes)
+                    found.layouts = possible_layouts(found, self._layout_of(found), container.fixed_axes)
             except FvError as error:
                 self.broken.append(Skipped(printable(found.name), error))
         return [found for found in everything if found.layouts]
+
+    def _layout_of(self, found: Found) -> str | None:
+        """A labelled row is an item, unless the rows make bags or the command takes labelled rows."""
+        if self.row_labels or self.options.item_column or "labels" not in dict(self.columns.roles):
+            return self.layout
+        if found.is_table:
+            return "BD"
+        shape = found.stored.shape
+        by_row = (
+            len(shape) == 2 and "offsets" not in found.beside and 1 < found.beside["labels"].size == shape[0]
+        )
+        return self.layout or ("BD" if by_row else None)
 
     def _split(self, everything: list[Found]) -> None:
         # Models often return a batch of one. Where every array is such a batch, each is one item.
@@ -160,7 +186,10 @@ class _Opening:
                 batched = unbatch and "B" in found.layouts[0] and "names" not in found.beside
                 item.name = printable(found.name if batched else item.name)
             self.catalog.items += items
+            self.arrays.append((found, items))
             turnable += [(found, items[0])] if len(found.layouts) == 2 else []
+        if not self.options.names.startswith("@"):
+            _note_folders(self.arrays)
         self.catalog.turn = partial(_turn, self.splitter, turnable) if turnable else None
 
     def _name_from_list(self, path: str) -> None:
@@ -178,12 +207,21 @@ class _Opening:
         for item, name in zip(items, names, strict=True):
             item.name = name
 
-    def _select(self) -> list[int]:
+    def _for_label_files(self) -> LabelOptions:
+        """The options, less the columns that were found in the input itself."""
+        options = self.options
+        if not options.labels:
+            options = replace(
+                options, label_column=None, event_column=None, censored_column=None, fold_column=None
+            )
+        in_input = not options.labels or any("groups" in found.asked for found, _ in self.arrays)
+        return replace(options, groups=SETTLED) if in_input and "groups" in self.options.roles else options
+
+    def _select(self, labelling: Labelling) -> list[int]:
         """The places of the selected items."""
         catalog = self.catalog
         sound = len(catalog.items)
-        unread = [skipped.name for skipped in (*self.broken, *catalog.skipped)]
-        places = select(self.files, catalog.names + unread, self.options.select)
+        places = selected(labelling, self.options.select)
         for place in places:
             if sound <= place < sound + len(self.broken):
                 catalog.reject(*self.broken[place - sound])
@@ -192,36 +230,51 @@ class _Opening:
             raise FvError(f"{listing(s.name for s in catalog.sources) or 'the input'}: no item could be read")
         return chosen
 
-    def _label(self, chosen: list[int]) -> None:
+    def _label_rows(self, labelling: Labelling) -> bool:
+        """Check that the label files can be joined to the items. Returns whether they label rows instead."""
         catalog = self.catalog
-        options = self.options
         items = catalog.items
-        if self.columns.label:  # the splitter has read them
-            own = (label for item in items for label in item.fields.class_names or [item.label or ""])
-            with located(listing(source.name for source in catalog.sources)):
-                require_distinct(own, options)
-            return
-        file = Labels.read(self.files, options, catalog.names) if options.labels else None
-        if file and file.table:
+        if labelling.tables:
             catalog.require_unique_names()
-        elif file and (self.broken or catalog.skipped):
+        if not (file := labelling.in_order):
+            return False
+        if self.broken or catalog.skipped:
             raise FvError(
-                f"{file.name}: with items unread, its order means nothing", "Give name,label pairs."
+                f"{file.file}: with items unread, its order means nothing", "Give name,label pairs."
             )
-        elif file and len(items) != len(file.in_order) == catalog.rows:
-            if self.row_labels and not catalog.sorted_by_name:
-                with located(file.name):
-                    require_distinct(file.in_order, options)
-                label_rows(items, file.in_order, starts=[0, *accumulate(item.rows for item in items[:-1])])
-                return
-            if len(items) == 1:
-                raise FvError(
-                    f"{file.name}: it labels the rows of one item", "For an item a row, add --layout BD."
-                )
-        labels, groups = label_names(self.files, options, catalog.names, chosen, catalog.sorted_by_name, file)
-        for i, place in enumerate(chosen):
-            given = {"labels": labels, "groups": groups}
-            items[place].cells = items[place].cells | {key: cells[i] for key, cells in given.items() if cells}
+        labels = (
+            None if len(items) == catalog.rows or file.fitting(len(items)) else file.fitting(catalog.rows)
+        )
+        if labels and self.row_labels and not catalog.sorted_by_name:
+            labels = cleaned("labels", labels, self.options.exact_labels)
+            with located(file.file):
+                require_distinct(labels, self.options)
+            report_missing(labels, "rows")
+            label_rows(items, Coded.of(labels), starts=[0, *accumulate(item.rows for item in items[:-1])])
+            return True
+        if labels and len(items) == 1:
+            raise FvError(
+                f"{file.file}: it labels the rows of one item", "For an item a row, add --layout BD."
+            )
+        return False
+
+
+def _note_folders(arrays: list[tuple[Found, list[Item]]]) -> None:
+    """The items cat/v0/0 and cat/v0/1 of one file lie in the folder cat, though their names suggest v0."""
+    numbered = [
+        (found, items)
+        for found, items in arrays
+        if items and found.stem and items[0].name.rpartition("/")[0] == found.stem
+    ]
+    paths = {os.path.dirname(os.path.abspath(found.stored.source.name)) for found, _ in numbered}
+    # Where cat.npy and dog.npy lie side by side at the top, each file is the folder of its items.
+    if len(paths) > 1 or any(found.in_subfolder for found, _ in numbered):
+        for found, items in numbered:
+            folder = os.path.basename(os.path.dirname(os.path.abspath(found.stored.source.name)))
+            for item in items:
+                item.cells["folders"] = printable(folder)
+        for item in (item for _, items in arrays for item in items):
+            item.cells.setdefault("folders", "")
 
 
 def _is_batch_of_one(found: Found) -> bool:

@@ -6,12 +6,14 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from fvcli.errors import UsageError
 from fvcli.options import cli_option
 
 WEIGHTS_FILE = "a file"
 # What overrides a default or a stored option with nothing.
 NONE = "none"
 ALL_COLUMNS = "all"
+SETTLED = ""  # in place of --groups C, once the input itself has been found to hold C
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +41,27 @@ class LabelOptions:
     )
     censored_column: str | None = cli_option(None, "Survival: 1 where that time is censored.", metavar="C")
     fold_column: str | None = cli_option(None, "The column of given folds.", metavar="C")
+
+    def __post_init__(self) -> None:
+        if self.event_column and self.censored_column:
+            raise UsageError("--event-column and --censored-column both give the events", "Leave one out.")
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """The columns that were named, by what they hold."""
+        named = {
+            "labels": self.label_column,
+            "groups": None if self.groups == NONE else self.groups,
+            "events": self.event_column,
+            "censored": self.censored_column,
+            "folds": self.fold_column,
+        }
+        return {role: column for role, column in named.items() if column}
+
+    @property
+    def filter_columns(self) -> list[str]:
+        """The COLUMN of each --select COLUMN=VALUE."""
+        return [word.partition("=")[0].strip() for word in self.select if "=" in word and word[0] != "@"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +93,10 @@ class InputOptions(LabelOptions):
         return None if self.columns == ALL_COLUMNS else self.columns
 
     @property
+    def column_list(self) -> tuple[str, ...]:
+        return tuple(name.strip() for name in self.chosen_columns.split(",")) if self.chosen_columns else ()
+
+    @property
     def chosen_weights(self) -> str | None:
         return None if self.weights == NONE else self.weights
 
@@ -96,6 +123,9 @@ class InputOptions(LabelOptions):
             header=self.header,
             label_column=None if self.labels else self.label_column,
             groups=None if self.labels else self.groups,
+            event_column=None if self.labels else self.event_column,
+            censored_column=None if self.labels else self.censored_column,
+            fold_column=None if self.labels else self.fold_column,
             exact_labels=True,
         )
 

@@ -12,6 +12,7 @@ from fvcli.io.source import MachineError
 from fvcli.io.text import printable
 
 log = logging.getLogger("fvcli")
+SKIPPED = ("skipped_names", "skipped_reasons")  # the datasets that record them
 
 
 class Skipped(NamedTuple):
@@ -47,7 +48,7 @@ def skipped_datasets(inputs: Sequence[Skips]) -> dict[str, list[str]]:
     if not any(skips.skipping for skips in inputs):
         return {}
     pairs = _reasons(inputs)
-    return {"skipped_names": [name for name, _ in pairs], "skipped_reasons": [reason for _, reason in pairs]}
+    return {key: [pair[i] for pair in pairs] for i, key in enumerate(SKIPPED)}
 
 
 def _reasons(inputs: Sequence[Skips]) -> list[tuple[str, str]]:

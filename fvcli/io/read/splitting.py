@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 import numpy as np
@@ -11,8 +11,11 @@ from fvcli.errors import FvError
 from fvcli.io import text
 from fvcli.io.arrays import Stored
 from fvcli.io.containers import open_container, read, read_texts
+from fvcli.io.read.bags import bags_of
+from fvcli.io.read.beside import Annotator
 from fvcli.io.read.discover import MOST_ITEMS, Found, join
-from fvcli.io.read.items import POINT_VALUES, Fields, Item, View
+from fvcli.io.read.items import POINT_VALUES, Fields, Item
+from fvcli.io.read.view import View
 
 
 @dataclass(frozen=True)
@@ -23,25 +26,28 @@ class Splitter:
     columns: tuple[str, ...] = ()
     weights: str | Stored | None = None  # the name of an array beside the descriptors, or a file's array
     grid: tuple[int, int] | None = None
-    row_labels: bool = False  # whether a label may belong to a row
+    annotator: Annotator = field(default_factory=Annotator)
 
     def items(self, found: Found, layout: str) -> list[Item]:
+        column = found.beside.get("items")
         view = View(found.stored, layout)
-        offsets = found.beside.get("offsets")
-        many = bool(offsets) or "B" in layout
+        many = bool(column or found.beside.get("offsets")) or "B" in layout
         if not found.stored.size and not many:
             items = [Item(found.name, Fields(view), rows=0)]
         else:
+            spans = _bag_spans(view, column) if column else _spans(view, found.beside.get("offsets"))
             fields = self._fields(found, view)
+            if column and bags_of(column).order is not None:
+                fields = _regrouped(fields, column)
             items = []
-            for number, (member, start, stop) in enumerate(_spans(view, offsets)):
+            for number, (member, start, stop) in enumerate(spans):
                 first = min(start + self.drop_rows, stop)
                 name = f"{found.name}/{number}" if many else found.name
                 items.append(Item(name, fields, rows=stop - first, first=first, member=member, number=number))
-        self._require_grid(items)
-        for role in ("names", "groups", "labels") if many else ("groups", "labels"):
-            if role in found.beside:
-                self._name_and_label(found, items, role, many)
+        require_grid(items, self.grid)
+        if column or (many and "names" in found.beside):
+            _name(items, bags_of(column).names if column else _stored_names(found, len(items)), found.prefix)
+        self.annotator.annotate(found, items, many)
         return items
 
     def _fields(self, found: Found, view: View) -> Fields:
@@ -68,43 +74,37 @@ class Splitter:
             column_names=tuple(names[at] for at in chosen) if names and chosen else names,
         )
 
-    def _require_grid(self, items: list[Item]) -> None:
-        for item in items:
-            if self.grid and item.rows not in (0, self.grid[0] * self.grid[1]):
-                cause = f"its {item.rows} rows do not fill --grid {self.grid[0]}x{self.grid[1]}"
-                raise FvError(cause, "Drop class and register tokens with --drop-rows.")
 
-    def _name_and_label(self, found: Found, items: list[Item], role: str, many: bool) -> None:
-        stored = found.beside[role]
-        if stored.size == len(items):
-            texts = read_texts(open_container(stored.source), stored.key) or []
-            for item, own in zip(items, texts, strict=False):
-                if role == "names":
-                    item.name = join(found.prefix, own)
-                else:
-                    item.cells[role] = own
-        elif role == "labels" and self.row_labels and items and _labels_rows(stored, items[0].fields):
-            texts = read_texts(open_container(stored.source), stored.key) or []
-            label_rows(items, texts, starts=[item.first for item in items])
-        elif many:
-            raise FvError(
-                f"it has {stored.size} {stored.key} for {len(items)} items", "Store one for each item."
-            )
+def require_grid(items: list[Item], grid: tuple[int, int] | None) -> None:
+    for item in items:
+        if grid and item.rows not in (0, grid[0] * grid[1]):
+            cause = f"its {item.rows} rows do not fill --grid {grid[0]}x{grid[1]}"
+            raise FvError(cause, "Drop class and register tokens with --drop-rows.")
 
 
-def _labels_rows(labels: Stored, fields: Fields) -> bool:
-    return "B" not in fields.descriptors.layout and labels.size == fields.descriptors.rows
+def _name(items: list[Item], names: list[str], prefix: str) -> None:
+    for item, name in zip(items, names, strict=True):
+        item.name = join(prefix, name)
 
 
-def label_rows(items: list[Item], labels: list[str], starts: list[int]) -> None:
-    """Give each item's rows the `labels` from its place in `starts` on."""
-    names = tuple(dict.fromkeys(labels))
-    code_of = {name: code for code, name in enumerate(names)}
-    codes = np.fromiter(map(code_of.__getitem__, labels), np.intp, len(labels))
-    for item, start in zip(items, starts, strict=True):
-        classes = View(codes[start : start + item.rows], "N")
-        item.fields = replace(item.fields, classes=classes, class_names=names)
-        item.cells.pop("labels", None)
+def _stored_names(found: Found, count: int) -> list[str]:
+    stored = found.beside["names"]
+    names = read_texts(open_container(stored.source), stored.key) or []
+    if len(names) != count:
+        raise FvError(f"it has {len(names)} {stored.key} for {count} items", "Store one for each item.")
+    return names
+
+
+def _regrouped(fields: Fields, column: Stored) -> Fields:
+    views = {"descriptors": fields.descriptors, "weights": fields.weights, "points": fields.points}
+    return replace(fields, **{name: replace(view, bags=column) for name, view in views.items() if view})  # type: ignore[arg-type]
+
+
+def _bag_spans(view: View, column: Stored) -> list[tuple[int, int, int]]:
+    if "N" not in view.layout or "B" in view.layout or column.size != view.rows:
+        cause = f"its {column.key} has {column.size} values, and its shape is {view.array.shape}"
+        raise FvError(cause, "--item-column takes one value for each row of a matrix. Check --layout.")
+    return [(0, start, stop) for start, stop in pairwise(bags_of(column).edges.tolist())]
 
 
 def _row_for_row(array: Stored, view: View, widths: range, matlab: bool) -> View | None:

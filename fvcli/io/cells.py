@@ -1,0 +1,64 @@
+"""What the cells of a study's columns mean: labels, missing values, events and patients."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from fvcli.errors import FvError
+from fvcli.io import text
+
+# As R, pandas, SQL, spreadsheets and the Cancer Genome Atlas write it. "none", "Na" and "-" may be classes.
+MISSING = re.compile(
+    r"|NA|None|<NA>|\?|'?--|(?i:n/a|nan|null|#n/a|#(div/0|value|ref|num|null)!|#name\?"
+    r"|\[(not [a-z]+|unknown|discrepancy)\])"
+)
+# Without case and punctuation. A patient may have several cases, so those come last.
+PATIENT_HEADERS = (
+    *("patientid", "subjectid", "participantid", "donorid"),
+    *("patient", "subject", "participant", "donor"),
+    "caseid",
+)
+TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+
+
+def cleaned(role: str, cells: Iterable[str], exact_labels: bool = False) -> list[str]:
+    """A column in the form of the item table, where "" is missing. `censored` comes out as `events`."""
+    cells = list(cells)
+    meanings = {cell: _meaning(role, cell, exact_labels) for cell in dict.fromkeys(cells)}
+    return [meanings[cell] for cell in cells]
+
+
+def _meaning(role: str, cell: str, exact_labels: bool) -> str:
+    cell = text.label(cell)
+    if MISSING.fullmatch(cell) and not (role == "labels" and exact_labels):
+        return ""
+    if role not in ("events", "censored"):
+        return cell
+    if cell.casefold() not in TRUTH:
+        option = "--event-column" if role == "events" else "--censored-column"
+        raise FvError(f"the column of {option} holds {cell!r}", "Write 1 or 0, or leave the cell empty.")
+    return "1" if TRUTH[cell.casefold()] == (role == "events") else "0"
+
+
+def column_of(role: str) -> str:
+    """The item table's column for what an option names."""
+    return "events" if role == "censored" else role
+
+
+def bare(title: str) -> str:
+    """PatientID, patient-id and Patient ID are all patientid."""
+    return re.sub(r"[\W_]", "", title.casefold())
+
+
+def patient_columns(titles: Iterable[str]) -> list[int]:
+    """The places of the titles that say that they name patients, the surest first."""
+    words = list(map(bare, titles))
+    return [words.index(word) for word in PATIENT_HEADERS if word in words]
+
+
+def only_restates(title: str, cells: list[str], labels: list[str] | None) -> bool:
+    """Whether a column such as `patient` holds only yes or no, and so is the label again."""
+    if labels is None or bare(title).endswith("id"):
+        return False
+    return len(set(zip(cells, labels, strict=True))) == len(set(cells)) == len(set(labels)) <= 2

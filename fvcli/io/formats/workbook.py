@@ -1,0 +1,41 @@
+"""Spreadsheets, for labels and lists of items."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from fvcli.io import text
+from fvcli.io.arrays import suffix
+from fvcli.io.formats.npy import ZIP_MAGIC
+from fvcli.io.source import Source, corrupt
+
+SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+MARKS = (b"[Content_Types].xml", b"docProps/", b"xl/", b"opendocument.spreadsheet")
+OLD_MAGIC = b"\xd0\xcf\x11\xe0"
+
+
+def recognises(head: bytes, source: Source) -> bool:
+    """Instruments write text under the name .xls, so a suffix alone does not tell."""
+    if not head.startswith((ZIP_MAGIC, OLD_MAGIC)):
+        return False
+    return suffix(source.name) in SUFFIXES or any(mark in head for mark in MARKS)
+
+
+def sheets(source: Source) -> dict[str, list[text.Row]]:
+    """The rows of each sheet that has any. A formula counts as the value that was saved with it."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with source.open() as file:
+            book = CalamineWorkbook.from_filelike(file)
+        found = {name: as_rows(book.get_sheet_by_name(name).to_python(False)) for name in book.sheet_names}
+    except CalamineError as error:
+        raise corrupt(error) from error
+    return {name: rows for name, rows in found.items() if rows}
+
+
+def as_rows(lines: Iterable[Iterable[Any]]) -> list[text.Row]:
+    """Values of any type, as the same table would be read from text."""
+    cells = ([text.composed(text.of_value(value)).strip() for value in line] for line in lines)
+    return list(text.filled(enumerate(cells, start=1)))
