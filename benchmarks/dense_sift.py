@@ -1,23 +1,33 @@
-"""Time fvcli's dense SIFT beside VLFeat's: python benchmarks/dense_sift.py IMAGES
+"""Time dense SIFT beside VLFeat's, and over threads: python benchmarks/dense_sift.py IMAGES
 
-Both get the same pyramids, ready in memory, and one thread. VLFeat (Debian's libvlfeat1) runs in its fast
-mode with the same cells and step. The times are CPU time, and the best of three.
+VLFeat (Debian's libvlfeat1) runs in its fast mode with the same cells and step, on one thread. It gets its
+pyramids ready made, and fvcli makes its own. Those times are CPU time, and the best of three.
 """
 
 import ctypes
+import os
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
+from fvcli.engine.executor import Machine
+from fvcli.engine.job import Job
 from fvcli.extract import sift
+from fvcli.extract.extraction import Extraction
 from fvcli.extract.finding import find_images
-from fvcli.extract.images import decode
+from fvcli.extract.options import ExtractOptions
 from fvcli.io.read.files import Files
+from fvcli.io.read.options import InputOptions
+from fvcli.io.write.publish import Output
 
-MOST_IMAGES = 100
+MAX_IMAGES = 100
 REPEATS = 3
 
 
@@ -47,7 +57,7 @@ library.vl_dsift_new_basic.restype = ctypes.POINTER(Filter)
 
 
 def vlfeat_level(
-    grey: np.ndarray, cell: int = sift.CELL, step: int = sift.STEP
+    grey: np.ndarray, cell: int = sift.CELL, step: int = sift.CELL
 ) -> tuple[np.ndarray, np.ndarray]:
     """Unit-length descriptors (N, 128), and their centres (N, 2) with the first pixel's at 0."""
     grey = np.ascontiguousarray(grey, np.float32)
@@ -62,33 +72,90 @@ def vlfeat_level(
     return descriptors, centres
 
 
-def pyramids(folder: str) -> list[np.ndarray]:
-    """Every level of some images from all over the folder."""
-    files = Files()
-    found = find_images(files, [folder])
-    levels = []
-    for _, path in found[:: -(-len(found) // MOST_IMAGES)]:
-        image = Image.fromarray(sift.DenseSift().prepare(decode(files.find(path))))
-        levels += [np.asarray(sift.shrink(image, size)) for size in sift.pyramid_sizes(image.size)]
-    return levels
+def spread(folder: str) -> list[str]:
+    """Some images from all over the folder."""
+    found = find_images(Files(), [folder])
+    return [path for _, path in found[:: -(-len(found) // MAX_IMAGES)]]
 
 
-def timed(describe: Callable, levels: list[np.ndarray]) -> tuple[float, int]:
-    """The seconds, and the number of descriptors."""
-    started = time.process_time()
-    rows = sum(len(describe(level)[0]) for level in levels)
-    return time.process_time() - started, rows
-
-
-def main(folder: str) -> None:
-    levels = pyramids(folder)
-    contenders = {"fvcli": sift.describe_level, "VLFeat": vlfeat_level}
-    runs = [{name: timed(describe, levels) for name, describe in contenders.items()} for _ in range(REPEATS)]
+def beside_vlfeat(folder: str) -> None:
+    extractor = sift.DenseSift(ExtractOptions())
+    images = [extractor.load(Files().find(path)) for path in spread(folder)]
+    levels = [
+        np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BILINEAR))
+        for grey, _ in images
+        for size in sift.pyramid_sizes(grey.shape[::-1])
+    ]
+    contenders = {
+        "fvcli": lambda: sum(len(extractor.describe([image]).values) for image in images),
+        "VLFeat": lambda: sum(len(vlfeat_level(level)[0]) for level in levels),
+    }
+    with threadpool_limits(1):
+        runs = [
+            {name: timed(run, time.process_time) for name, run in contenders.items()} for _ in range(REPEATS)
+        ]
     best = {name: min(run[name] for run in runs) for name in contenders}
     for name, (seconds, rows) in best.items():
         print(f"{name}: {rows} descriptors in {seconds:.2f} s, {rows / seconds:,.0f} a second")
     print(f"fvcli runs at {best['VLFeat'][0] / best['fvcli'][0]:.2f} times VLFeat's speed")
 
 
+def timed(run: Callable, clock: Callable[[], float]) -> tuple[float, object]:
+    started = clock()
+    result = run()
+    return clock() - started, result
+
+
+def extract(folder: str, threads: int) -> None:
+    """The whole command, but for the start of Python and its imports."""
+    with tempfile.TemporaryDirectory() as scratch:
+        job = Job(Output(f"{scratch}/out.h5", kind="descriptors"), Machine(threads=threads))
+        Extraction(job.files, [folder], ExtractOptions(), InputOptions(), job.machine).write(job)
+
+
+def over_threads(folder: str) -> None:
+    """The serial share is the CPU time of the main thread, which lists, opens and orders the images."""
+    cores = len(os.sched_getaffinity(0))
+    seconds = {}
+    for threads in sorted({1, 2, cores}):
+        main, everything = time.thread_time(), time.process_time()
+        seconds[threads], _ = min(
+            timed(partial(extract, folder, threads), time.perf_counter) for _ in range(2)
+        )
+        serial = (time.thread_time() - main) / (time.process_time() - everything)
+        gain = seconds[1] / seconds[threads]
+        print(
+            f"--threads {threads}: {seconds[threads]:.2f} s, {gain:.2f} times one; serial share {serial:.1%}"
+        )
+
+
+def gil_share(folder: str) -> None:
+    """Of py-spy's samples of a running thread, those in which that thread holds the GIL."""
+    counts = []
+    for only in (["--gil"], []):
+        with tempfile.NamedTemporaryFile("r") as stacks:
+            record = [
+                "py-spy",
+                "record",
+                "--nonblocking",
+                "--rate",
+                "500",
+                "--format",
+                "raw",
+                "-o",
+                stacks.name,
+            ]
+            subprocess.run(
+                [*record, *only, "--", sys.executable, __file__, folder, "once"], capture_output=True
+            )
+            counts.append(sum(int(line.split()[-1]) for line in stacks if "_describe_block" in line))
+    print(f"the workers hold the GIL for {counts[0] / counts[1]:.1%} of their time ({counts[1]} samples)")
+
+
 if __name__ == "__main__":
-    main(sys.argv[1])
+    if sys.argv[2:] == ["once"]:
+        extract(sys.argv[1], threads=1)
+    else:
+        beside_vlfeat(sys.argv[1])
+        over_threads(sys.argv[1])
+        gil_share(sys.argv[1])

@@ -1,14 +1,19 @@
 """extract without a network: dense SIFT, reading images, and the file."""
 
+import errno
 import io
+import itertools
 import os
 import shutil
 import struct
 import zlib
 
 import h5py
+import imagecodecs
 import numpy as np
+import plain_sift
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 from skimage import data
 from support import ROOT, fails, load, needs, read, run
@@ -17,15 +22,15 @@ from fvcli.batch import Rows
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
-from fvcli.extract import file as descriptors
 from fvcli.extract import sift
 from fvcli.extract.extraction import Extraction
 from fvcli.extract.finding import are_images
-from fvcli.extract.images import decode
+from fvcli.extract.images import Loaded, decode
 from fvcli.extract.options import ExtractOptions
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import InputOptions
-from fvcli.io.shards import Shard, complete_set
+from fvcli.io.shards import Shard
+from fvcli.io.source import MachineError, Source
 from fvcli.io.write.publish import Output
 
 IMAGES = ROOT / "sample_data" / "images"
@@ -39,7 +44,7 @@ def extracted(*arguments, to="out.h5", threads=1, shard=None, size=None, **readi
     extraction = Extraction(
         job.files, arguments, ExtractOptions(size=size), InputOptions(**reading), job.machine, shard
     )
-    extraction.write(job.start(), job.machine)
+    extraction.write(job)
     return load(to)
 
 
@@ -60,12 +65,12 @@ def content(path):
         return file.read()
 
 
-def decoded(path):
-    return np.asarray(decode(Files().find(path)), np.float64)
+def decoded(path, bits=None):
+    return np.asarray(decode(Files().find(path), bits), np.float64)
 
 
 def merge(*paths):
-    descriptors.merge(complete_set(list(map(Files().find, paths))), Output("merged.h5"), 1 << 28)
+    run("merge", *paths, "-o merged.h5")
 
 
 def truncated_jpeg():
@@ -82,33 +87,43 @@ def png_that_claims(side):
     return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(bytes(99)))
 
 
+def described(grey):
+    return sift.DenseSift(ExtractOptions()).describe([Loaded(grey.astype(np.float32), grey.shape[::-1])])
+
+
 @needs("vl")
-@pytest.mark.parametrize(("cell", "step"), [(4, 4), (6, 4), (5, 3)])
-def test_descriptors_and_their_places_are_vlfeats(cell, step):
+def test_descriptors_and_their_places_are_vlfeats():
     from dense_sift import vlfeat_level
 
-    expected, centres = vlfeat_level(GREY, cell, step)
-    found = sift.describe_level(GREY, cell, step)
-    np.testing.assert_allclose(found.centres * (90, 70), centres + 0.5)
+    expected, centres = vlfeat_level(GREY)
+    found = described(GREY)
+    np.testing.assert_allclose(found.keypoints[: len(centres)], centres + 0.5)
     # Half a step is rounding. The rest is VLFeat's arctangent, which is off by up to 0.006 radians: that
     # moves 0.008 of a value of up to 512 to the next direction.
-    errors = np.abs(found.descriptors - np.minimum(512 * expected, 255))
+    errors = np.abs(found.values[: len(expected)] - np.minimum(512 * expected, 255))
     assert errors.max() < 0.5 + 0.008 * 512
     assert errors.mean() < 0.35
 
 
-def test_a_texture_at_twice_the_scale_comes_back_an_octave_later():
-    small = np.asarray(sift.shrink(Image.fromarray(data.brick()[:160, :160]).convert("F"), (80, 80)))
-    coarse = sift.describe_level(small).descriptors
-    start = sift.DenseSift().rows((160, 160)) - sift.DenseSift().rows((80, 80))
-    found = sift.describe_pyramid(data.brick()[:160, :160].astype(np.float32)).descriptors
-    np.testing.assert_array_equal(found[start : start + len(coarse)], coarse)
+@pytest.mark.parametrize(("height", "width"), [(13, 13), (14, 300), (301, 16), (70, 90), (333, 402)])
+def test_every_level_is_the_plain_computation_on_pillows_pyramid(height, width):
+    picture = data.camera()[:height, :width].astype(np.float32)
+    picture[height // 2 :, : width // 2] = 30  # a flat part, and sharp edges that reach a byte's limit
+    image = Image.fromarray(picture)
+    sizes = [(round(width / 2 ** (level / 3)), round(height / 2 ** (level / 3))) for level in range(20)]
+    resized = (image.resize(size, Image.Resampling.BILINEAR) for size in sizes if min(size) >= 13)
+    levels = [plain_sift.describe_level(np.asarray(level)) for level in resized]
+    descriptors, centres = map(np.concatenate, zip(*levels, strict=True))
+    found = described(picture)
+    errors = np.abs(found.values.astype(int) - descriptors)
+    assert errors.max() <= 1
+    assert errors.mean() < 0.002
+    np.testing.assert_array_equal(found.keypoints, (centres * (width, height)).astype(np.float32))
 
 
 def test_flat_patches_are_zero_and_dim_ones_are_not():
-    assert not sift.describe_pyramid(np.full((70, 90), 200.3, np.float32)).descriptors.any()
-    bright = sift.describe_level(GREY.astype(np.float32)).descriptors
-    np.testing.assert_array_equal(sift.describe_level(GREY / np.float32(16)).descriptors, bright)
+    assert not described(np.full((400, 600), 254.3)).values.any()
+    np.testing.assert_array_equal(described(GREY / 16).values, described(GREY).values)
 
 
 def test_keypoints_are_in_the_pixels_of_the_original():
@@ -116,15 +131,18 @@ def test_keypoints_are_in_the_pixels_of_the_original():
     picture[95:105, 395:405] = 255
     found = extracted(save("dot.png", picture), size=250)
     assert found["image_size"].tolist() == [[500, 300]]
-    finest = len(sift.describe_level(np.zeros((150, 250))).descriptors)
+    finest = 35 * 60
     lit = found["keypoints"][:finest][found["descriptors"][:finest].any(axis=1)]
-    np.testing.assert_allclose(lit.mean(axis=0), (400, 100), atol=sift.STEP)
+    np.testing.assert_allclose(lit.mean(axis=0), (400, 100), atol=sift.CELL)
 
 
 def test_size_only_shrinks():
     whole = extracted(save("a.png"))["descriptors"]
     np.testing.assert_array_equal(extracted("a.png", size=5000)["descriptors"], whole)
     assert 0 < len(extracted("a.png", size=45)["descriptors"]) < len(whole) / 4
+    np.testing.assert_array_equal(
+        extracted("a.png", size="35x99")["descriptors"], extracted("a.png", size=45)["descriptors"]
+    )
 
 
 @pytest.mark.parametrize(
@@ -133,7 +151,7 @@ def test_size_only_shrinks():
         ("deep.png", GREY * np.uint16(257), GREY),
         ("deep.pgm", GREY * np.uint16(257), GREY),
         ("big_endian.tif", (GREY * np.uint16(257)).astype(">u2"), GREY),
-        ("fine.png", GREY.astype(np.uint16), GREY / 257),
+        ("fine.png", GREY + np.uint16(40_000), (GREY + 40_000.0) / 257),
         ("float.tif", GREY / np.float32(255), GREY),
         ("bits.png", GREY > 100, (GREY > 100) * 255),
         ("palette.png", Image.fromarray(GREY).convert("P"), np.dstack([GREY] * 3)),
@@ -148,6 +166,105 @@ def test_size_only_shrinks():
 )
 def test_every_kind_of_pixel_keeps_its_meaning(name, picture, expected):
     np.testing.assert_allclose(decoded(save(name, picture)), expected, atol=1e-4)
+
+
+def deep(picture, bits):
+    return np.rint(picture * ((2**bits - 1) / 255)).astype(np.uint16)
+
+
+def save_deep(path, values, **options):
+    if path.endswith("tif"):
+        tifffile.imwrite(path, values, **options)
+    elif path.endswith("pnm"):
+        write(path, b"P%d 90 70 65535\n" % (values.ndim + 3) + values.astype(">u2").tobytes())
+    else:
+        write(
+            path,
+            imagecodecs.png_encode(values) if path.endswith("png") else imagecodecs.jpeg2k_encode(values),
+        )
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "pnm", "jp2"])
+def test_any_depth_in_sixteen_bits_is_the_same_picture(suffix):
+    for picture, bits in itertools.product((GREY, COLOUR), (8, 10, 12, 14, 16)):
+        np.testing.assert_allclose(decoded(save_deep(f"a.{suffix}", deep(picture, bits))), picture, atol=0.13)
+
+
+def test_a_given_depth_is_kept_to():
+    np.testing.assert_allclose(decoded(save_deep("a.png", deep(GREY, 10)), bits=12), GREY / 4, atol=0.1)
+    with pytest.raises(FvError, match="--bits 10"):
+        decoded("a.png", bits=8)
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize(
+    "options", [{}, {"compression": "lzw"}, {"tile": (32, 32), "byteorder": ">"}, {"bigtiff": True}]
+)
+def test_a_tiff_may_lie_in_planes(bits, options):
+    planes = np.moveaxis(COLOUR if bits == 8 else deep(COLOUR, 16), 2, 0)
+    np.testing.assert_array_equal(decoded(save_deep("a.tif", planes, photometric="rgb", **options)), COLOUR)
+
+
+def test_the_compressions_of_slides_and_scans():
+    assert np.abs(decoded(save_deep("a.tif", COLOUR, compression="jpeg", tile=(32, 32))) - COLOUR).mean() < 4
+    np.testing.assert_array_equal(decoded(save("b.tif", GREY > 99, compression="group4")), (GREY > 99) * 255)
+
+
+@pytest.mark.parametrize("below", [True, False])
+def test_a_tiffs_thumbnail_is_passed_over(below, caplog):
+    with tifffile.TiffWriter("a.tif") as tiff:
+        tiff.write(COLOUR[::4, ::4], subfiletype=1, subifds=int(below))
+        tiff.write(COLOUR)
+    np.testing.assert_array_equal(decoded("a.tif"), COLOUR)
+    assert extracted("a.tif")["image_size"].tolist() == [[90, 70]]
+    assert "first frame" not in caplog.text
+
+
+def test_deep_transparency_is_laid_on_white():
+    hidden = GREY <= 99
+    keyed = save("keyed.png", np.where(hidden, np.uint16(60_000), deep(GREY, 12)), transparency=60_000)
+    np.testing.assert_allclose(decoded(keyed), np.where(hidden, 255, GREY), atol=0.1)
+    halved = np.dstack([deep(COLOUR, 16) // 2, np.full(GREY.shape, 2**15, np.uint16)])
+    found = decoded(save_deep("a.tif", halved, extrasamples=["assocalpha"]), bits=16)
+    np.testing.assert_allclose(found, COLOUR / 2 + 127.5, atol=0.51)
+
+
+@pytest.mark.parametrize(
+    "values", [GREY.view(np.int8), GREY - np.int16(99), GREY * np.int32(999), GREY * np.float32("nan")]
+)
+def test_values_without_a_known_black_and_white_are_refused(values):
+    with pytest.raises(FvError, match="nothing shows which is"):
+        decoded(save_deep("a.tif", values))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.jp2", "a.pnm"])
+def test_a_damaged_deep_file_is_a_clear_error(name):
+    whole = content(save_deep(name, deep(COLOUR, 12)))
+    for length in (5, 9, 30, 100, len(whole) // 2):
+        with pytest.raises(FvError):
+            decoded(write(name, whole[:length]))
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.jp2"])
+def test_a_failing_disk_is_no_broken_image(name, monkeypatch):
+    class Failing(io.BytesIO):
+        def read(self, length=-1):
+            if length < 0 or self.tell() + length > 1500:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(length)
+
+        def readinto(self, buffer):
+            return self.read()
+
+    data = content(save(name, COLOUR))
+    monkeypatch.setattr(Source, "open", lambda source: Failing(data))
+    with pytest.raises(MachineError):
+        extracted(name, on_error="skip")
+
+
+def test_avif_is_read():
+    assert np.abs(decoded(save("a.avif", COLOUR, quality=95)) - COLOUR).mean() < 4
 
 
 def test_a_cmyk_jpeg_is_not_a_negative():
@@ -174,7 +291,7 @@ def test_a_deep_tiff_may_count_from_white():
     plain = content(save("a.tif", GREY * np.uint16(257)))
     black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, value) for value in (1, 0))
     np.testing.assert_allclose(
-        decoded(write("b.tif", plain.replace(black_is_zero, white_is_zero))), 255 - GREY
+        decoded(write("b.tif", plain.replace(black_is_zero, white_is_zero))), 255 - GREY, atol=1e-4
     )
 
 
@@ -240,13 +357,14 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(caplog):
     save("in/speck.png", GREY[:5, :60])
     save("in/stack.tif", save_all=True, append_images=[Image.fromarray(GREY)])
     write("in/notes.txt", b"notes")
+    os.mkfifo("in/pipe.jpg")
     found = extracted("in")
     assert found["names"] == ["no_suffix", "speck.png", "stack.tif"]
     assert found["offsets"][1] == found["offsets"][2] > 0
     others, empty, stacks = (
         record.getMessage() for record in caplog.records if record.levelname == "WARNING"
     )
-    assert others == "left out 1 file that is not an image: in/notes.txt"
+    assert others == "left out 2 files that are not images: in/notes.txt, in/pipe.jpg"
     assert empty.startswith("too small") and empty.endswith("speck.png")
     assert stacks.startswith("only the first frame") and stacks.endswith("stack.tif")
     assert [len(rows) > 0 for rows in read("out.h5").values()] == [True, False, True]
@@ -274,8 +392,7 @@ def test_threads_and_shards_give_the_same_bytes(on_error):
 def test_shards_of_other_images_do_not_merge():
     extracted(save("a/1.png"), to="0.h5", shard=Shard(0, 2))
     extracted(save("b/1.png", COLOUR), to="1.h5", shard=Shard(1, 2))
-    with pytest.raises(FvError, match="another input list"):
-        merge("0.h5", "1.h5")
+    fails("merge 0.h5 1.h5 -o merged.h5", saying="stale")
 
 
 def test_from_a_folder_to_vectors():

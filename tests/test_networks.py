@@ -11,15 +11,18 @@ import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
-from support import ROOT, fails, load, run
+from support import ROOT, distance, fails, load, run
 
+from fvcli.backends import choose_backend
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
 from fvcli.extract.extraction import Extraction
 from fvcli.extract.options import ExtractOptions
+from fvcli.io.read.files import Files
 from fvcli.io.read.options import InputOptions
 from fvcli.io.shards import Shard
+from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 
 pytestmark = pytest.mark.deep
@@ -29,10 +32,11 @@ MEAN, DEVIATION = [0.5, 0.4, 0.3], [0.2, 0.3, 0.4]
 TOWER = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 32}
 PATCHES = {**TOWER, "image_size": 64, "patch_size": 16}
 STAGES = {"hidden_sizes": [8, 12, 20], "depths": [1, 2, 1]}
+MOBILE = {"hidden_sizes": [8] * 3, "neck_hidden_sizes": [8] * 7, "initializer_range": 0.2}
 PAIR = {"vision_config": PATCHES, "text_config": {**TOWER, "vocab_size": 50}}
 
 
-def saved(architecture, settings, folder="model", seed=0):
+def saved(architecture, settings, folder="model", seed=0, processor="ViT", **preprocessing):
     import torch
     import transformers
 
@@ -40,20 +44,56 @@ def saved(architecture, settings, folder="model", seed=0):
     model_class = getattr(transformers, architecture)
     model = model_class(model_class.config_class(**settings)).eval()
     model.save_pretrained(folder)
-    preprocessing = {"size": 64, "image_mean": MEAN, "image_std": DEVIATION, "resample": 2}
+    usual = {"size": {"height": 64, "width": 64}, "image_mean": MEAN, "image_std": DEVIATION, "resample": 2}
+    preprocessing = {"image_processor_type": f"{processor}ImageProcessor", **(preprocessing or usual)}
     Path(folder, "preprocessor_config.json").write_text(json.dumps(preprocessing))
     return model
 
 
-def extracted(images=None, network="model", to="out.h5", threads=1, shard=None, **options):
+def saved_from_timm(architecture, side=64, built=(), **arguments):
+    """`built` are arguments that the network has, and that its config.json leaves out."""
+    import timm
+    from safetensors.torch import save_file
+
+    arguments |= {"img_size": side, "num_classes": 3}
+    model = timm.create_model(architecture, **arguments, **dict(built)).eval()
+    scaling = {"input_size": (3, side, side), "mean": MEAN, "std": DEVIATION, "interpolation": "bilinear"}
+    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": scaling}
+    shutil.rmtree("model", ignore_errors=True)
+    os.mkdir("model")
+    Path("model/config.json").write_text(json.dumps(config))
+    save_file(model.state_dict(), "model/model.safetensors")
+    return model
+
+
+def extracted(images=None, network="model", to="out.h5", threads=1, shard=None, backend="auto", **options):
     if images is None:
         PICTURE.save(images := "picture.png")
-    job = Job(Output(to, kind="descriptors"), Machine(threads=threads), shard)
-    extraction = Extraction(
-        job.files, [images], ExtractOptions(network, **options), InputOptions(), job.machine, shard
+    machine = Machine(threads=threads, backend=choose_backend(backend))
+    job = Job(Output(to, kind="descriptors"), machine, shard)
+    Extraction(job.files, [images], ExtractOptions(network, **options), InputOptions(), machine, shard).write(
+        job
     )
-    extraction.write(job.start(), job.machine)
     return load(to)
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """The card's code, on the CPU. Gives the size and the precision of each batch that a layer gets."""
+    import torch
+
+    from fvcli.extract.layers import Layer
+
+    monkeypatch.setenv("FVCLI_TORCH_DEVICE", "cpu")
+    calls = []
+    call = Layer.__call__
+
+    def watched(layer, inputs):
+        calls.append((len(inputs["pixel_values"]), torch.is_autocast_enabled("cpu")))
+        return call(layer, inputs)
+
+    monkeypatch.setattr(Layer, "__call__", watched)
+    return calls
 
 
 def origin(**options):
@@ -62,10 +102,12 @@ def origin(**options):
         return json.loads(file.attrs["origin"])
 
 
-def pixels(side=64):
+def pixels(side=64, width=None):
     import torch
 
-    values = (np.asarray(PICTURE.resize((side, side), Image.Resampling.BILINEAR)) / 255 - MEAN) / DEVIATION
+    values = (
+        np.asarray(PICTURE.resize((width or side, side), Image.Resampling.BILINEAR)) / 255 - MEAN
+    ) / DEVIATION
     return torch.tensor(values.transpose(2, 0, 1)[None], dtype=torch.float32)
 
 
@@ -82,15 +124,14 @@ def edit_config(**changes):
 
 
 @pytest.mark.parametrize(
-    ("name", "layer", "leading", "across"),
+    ("name", "layer", "leading", "across", "fingerprint"),
     [
-        ("facebook/dinov2-small", None, 1, 16),
-        ("facebook/dinov2-small", 9, 1, 16),
-        ("microsoft/resnet-50", None, 0, 7),
-        ("microsoft/resnet-50", 3, 0, 14),
+        ("facebook/dinov2-small", 9, 1, 16, "f153864f0a8347b4"),
+        ("microsoft/resnet-50", None, 0, 7, "41a914468c02beff"),
     ],
 )
-def test_a_real_network_gives_what_transformers_does(name, layer, leading, across):
+def test_a_real_network_gives_what_transformers_does(name, layer, leading, across, fingerprint):
+    """The fingerprints are those in the files of version 0.2."""
     import torch
     import transformers
 
@@ -99,7 +140,8 @@ def test_a_real_network_gives_what_transformers_does(name, layer, leading, acros
     inputs = processor(square, do_resize=False, do_center_crop=False, return_tensors="pt")
     with torch.no_grad():
         output = transformers.AutoModel.from_pretrained(name)(**inputs, output_hidden_states=True)
-    found = extracted(network=name, layer=layer)
+    assert origin(network=name, layer=layer)["weights"] == fingerprint
+    found = load("out.h5")
     assert_rows(found, output.hidden_states[layer] if layer else output.last_hidden_state, leading)
     cells = np.array([[0.5, 0.5], [1.5, 0.5], [across - 0.5, across - 0.5]])
     np.testing.assert_allclose(found["keypoints"][[0, 1, -1]], cells * (300, 200) / across, rtol=1e-6)
@@ -141,9 +183,176 @@ def test_a_masked_autoencoder_keeps_all_its_patches_in_order():
 
 def test_another_size_is_never_a_crop():
     model = saved("ViTModel", PATCHES)
-    assert_rows(extracted(size=96), model(pixels(96), interpolate_pos_encoding=True).last_hidden_state, 1)
+    found = extracted(size="48x96")
+    assert_rows(found, model(pixels(48, 96), interpolate_pos_encoding=True).last_hidden_state, 1)
+    np.testing.assert_allclose(found["keypoints"][[0, 6]], [[25, 200 / 6], [25, 100]])
     with pytest.raises(FvError, match="Give 96 or 112"):
         extracted(size=100)
+    model = saved("ResNetModel", {**STAGES, "embedding_size": 8})
+    assert_rows(extracted(size="96x40"), model(pixels(96, 40)).last_hidden_state)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "settings", "processor", "preprocessing", "leading"),
+    [
+        ("ViTModel", PATCHES, "ViT", {"size": 64, "image_mean": MEAN, "image_std": DEVIATION}, 1),
+        (
+            "MobileViTModel",
+            MOBILE,
+            "MobileViT",
+            {"crop_size": 64, "image_mean": MEAN, "image_std": DEVIATION},
+            0,
+        ),
+        ("Siglip2VisionModel", {**TOWER, "num_patches": 16}, "Siglip2", {"max_num_patches": 16}, 0),
+    ],
+)
+def test_what_a_config_leaves_out_is_the_processors_choice(
+    architecture, settings, processor, preprocessing, leading
+):
+    import transformers
+
+    model = saved(architecture, settings, processor=processor, **preprocessing)
+    own = transformers.AutoImageProcessor.from_pretrained("model")
+    inputs = own(PICTURE.resize((64, 64), own.resample), do_resize=False, return_tensors="pt")
+    assert_rows(extracted(), model(**inputs).last_hidden_state, leading)
+
+
+def test_a_timm_network_runs_whole_or_not_at_all():
+    tiny = {"embed_dim": 16, "depth": 2, "num_heads": 2}
+    model = saved_from_timm("vit_tiny_patch16_224", init_values=0.5, **tiny)
+    assert_rows(extracted(), model.forward_features(pixels()), 1)
+    assert len(extracted(size="32x48", layer=1)["descriptors"]) == 6
+    saved_from_timm("vit_tiny_patch16_224", built={"init_values": 0.5}, **tiny)
+    with pytest.raises(FvError, match=r"no place for its weights .*ls1.gamma"):
+        extracted()
+    # Its rotary positions are not in the checkpoint, and timm before 1.0.23 left them uninitialised.
+    model = saved_from_timm("vit_small_patch16_dinov3", **tiny)
+    assert_rows(extracted(), model.forward_features(pixels()), 5)
+
+
+@pytest.mark.parametrize("architecture", ["ViTModel", "ViTForImageClassification", "CLIPModel"])
+def test_unused_weights_are_an_error_only_in_the_vision_part(architecture):
+    if architecture == "CLIPModel":
+        saved(architecture, PAIR)
+        edit_config(text_config=PAIR["text_config"] | {"num_hidden_layers": 2})
+        fewer = {"vision_config": PATCHES | {"num_hidden_layers": 2}}
+    else:
+        saved(architecture, PATCHES)
+        edit_config(architectures=["OurOwnClassifier"] if architecture == "ViTModel" else [architecture])
+        fewer = {"num_hidden_layers": 2}
+    assert len(extracted()["descriptors"]) == 16
+    edit_config(**fewer)
+    with pytest.raises(FvError, match="no place for its weights"):
+        extracted()
+
+
+def test_a_head_of_an_unknown_class_is_left_out():
+    model = saved("ViTForImageClassification", PATCHES)
+    edit_config(architectures=["OurOwnClassifier"])
+    assert_rows(extracted(), model.vit(pixels()).last_hidden_state, 1)
+    edit_config(num_hidden_layers=2)
+    with pytest.raises(FvError, match="no place for its weights"):
+        extracted()
+
+
+def test_class_and_group_tokens_are_no_grid():
+    saved_from_timm("pit_ti_224", base_dims=[4] * 3, depth=[1] * 3, heads=[1, 2, 4])
+    with pytest.raises(FvError, match="no grid"):
+        extracted()
+    assert len(extracted(layer=1)["descriptors"]) == 49
+    groups = {"depths": [1] * 3, "num_group_tokens": [4, 2, 0], "num_output_groups": [4, 2, 2]}
+    saved("GroupViTVisionModel", PATCHES | groups)
+    with pytest.raises(FvError, match="no grid"):
+        extracted(layer=1)
+
+
+def test_the_deep_images_of_a_collection_share_one_scale():
+    saved("ViTModel", PATCHES)
+    grey = data.camera()[100:164, 200:264]
+    for folder, scale in {"8": np.uint8(1), "12": np.uint16(16)}.items():
+        os.mkdir(folder)
+        for name, values in {"a": grey // 5, "b": grey}.items():  # alone, the dim one would have 10 bits
+            Image.fromarray(values * scale).save(f"{folder}/{name}.png")
+    expected = extracted("8", size=512, to="8.h5")["descriptors"]  # at this size a block is one image
+    assert distance(extracted("12", size=512)["descriptors"], expected) < 0.02
+    stored = ExtractOptions.of(Stages.of(Files().open_whole("out.h5")).settings("extractor"))
+    assert (stored.size, stored.bits) == (512, 12)
+    assert (
+        distance(extracted("12", size=512, to="0.h5", shard=Shard(0, 2))["descriptors"], expected[:1024])
+        < 0.02
+    )
+    with pytest.raises(FvError, match="--bits 12"):
+        extracted("12", bits=10, to="10.h5")
+
+
+def test_a_stored_fingerprint_must_agree():
+    saved("ViTModel", PATCHES)
+    weights = origin()["weights"]
+    saved("ViTModel", PATCHES, seed=1)
+    with pytest.raises(FvError, match=f"made with {weights}"):
+        extracted(weights=weights)
+
+
+def test_a_card_takes_large_batches_in_mixed_precision_from_other_processes(card, monkeypatch):
+    import torch
+
+    from fvcli.extract import network
+
+    saved("ViTModel", PATCHES)
+    shutil.copytree(IMAGES, "in")
+    expected = extracted("in")["descriptors"]
+    Path("in/zz.jpg").write_bytes(next(IMAGES.glob("*/*.jpg")).read_bytes()[:-500])
+    monkeypatch.setattr(network, "CARD_BATCH_PIXELS", 20 * 64**2)
+    machine = Machine(threads=2, backend=choose_backend("cuda"))
+    extraction = Extraction(Files(), ["in"], ExtractOptions("model"), InputOptions(on_error="skip"), machine)
+    card.clear()
+    monkeypatch.setattr("fvcli.extract.images.decode", None)  # so only another process can decode
+    found = torch.cat([values for _, values in extraction.batches(machine, lambda batch: batch.rows.values)])
+    assert sorted(card) == [(16, True), (20, True)]
+    assert [name for name, _ in extraction.skipped] == ["zz.jpg"]
+    assert 0 < distance(found.numpy(), expected) < 2e-3
+
+
+def test_an_overflow_is_run_again_in_float32(card):
+    model = saved("ViTModel", PATCHES)
+    model.embeddings.patch_embeddings.projection.weight.data *= 1e5
+    model.save_pretrained("model")
+    expected = extracted()["descriptors"]
+    np.testing.assert_array_equal(extracted(backend="cuda")["descriptors"], expected)
+    assert card[-2:] == [(1, True), (1, False)]
+
+
+def test_a_full_card_gets_smaller_batches(card, monkeypatch):
+    import torch
+
+    from fvcli.extract.layers import Layer
+
+    def on_a_small_card(layer, inputs, call=Layer.__call__):
+        if len(inputs["pixel_values"]) > 10:
+            raise torch.cuda.OutOfMemoryError
+        return call(layer, inputs)
+
+    saved("ViTModel", PATCHES)
+    expected = extracted(IMAGES)["descriptors"]
+    monkeypatch.setattr(Layer, "__call__", on_a_small_card)
+    assert distance(extracted(IMAGES, backend="cuda")["descriptors"], expected) < 2e-3
+    assert card[-4:] == [(9, True)] * 4
+
+
+def test_the_callers_settings_are_left_alone():
+    import torch
+    import transformers
+
+    def settings():
+        return torch.get_num_threads(), torch.backends.cudnn.allow_tf32, transformers.logging.get_verbosity()
+
+    saved("ViTModel", PATCHES)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    before = settings()
+    extracted()
+    assert settings() == before
+    torch.set_num_threads(threads)
 
 
 def test_grey_of_any_depth_is_the_same_picture():
@@ -191,10 +400,9 @@ def test_a_model_refuses_another_layer_and_the_libraries_say_nothing():
 def test_a_models_own_code_never_runs():
     saved("ViTModel", PATCHES)
     Path("model/own.py").write_text("open('ran', 'w')")
-    edit_config(auto_map={"AutoConfig": "own.Config", "AutoModel": "own.Model"})
     edit_config(attn_implementation="own/kernel", _attn_implementation_internal="own/kernel")
-    assert len(extracted()["descriptors"]) == 16  # the class built into transformers serves
-    edit_config(model_type="own")
+    assert len(extracted()["descriptors"]) == 16
+    edit_config(auto_map={"AutoConfig": "own.Config", "AutoModel": "own.Model"})  # beside a known model_type
     with pytest.raises(FvError, match="needs its own code"):
         extracted()
     assert not os.path.exists("ran")

@@ -71,4 +71,4 @@ def extract(
             )
         job.start()  # a bad output is refused before a network is fetched
         extraction = Extraction(job.files, images, options, input_options(reading), job.machine, job.shard)
-        extraction.write(job.start(), job.machine)
+        extraction.write(job)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import logging
 import os
 import tempfile
-import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from fvcli.batch import Batch, Rows
+from fvcli.batch import Batch
 from fvcli.digest import digest
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
@@ -23,50 +22,38 @@ from fvcli.engine.job import Job
 from fvcli.errors import FvError, listing
 from fvcli.extract import file as descriptors
 from fvcli.extract import images
-from fvcli.extract.extractor import Extractor
+from fvcli.extract.decoding import PROCESS_BYTES, Decoder, decoder
+from fvcli.extract.extractor import Described, Extractor
 from fvcli.extract.file import Contents, Piece
 from fvcli.extract.finding import ImageFile, find_images
-from fvcli.extract.options import ExtractOptions
+from fvcli.extract.options import BIT_DEPTHS, ExtractOptions
 from fvcli.extract.sift import DenseSift
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
+from fvcli.io.read.opening import open_catalog
 from fvcli.io.read.options import InputOptions
 from fvcli.io.read.selection import choose_items
 from fvcli.io.read.skipping import Skips, skipped_datasets
 from fvcli.io.shards import Shard
-from fvcli.io.source import Source
+from fvcli.io.source import DAMAGED, MachineError, Source
 from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
+from fvcli.io.write.result import write_result, write_temporary
 from fvcli.io.write.scratch import scratch_for
 from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
 Result = TypeVar("Result")
+IN_TMPDIR = Output("-")  # which has no folder of its own for scratch files
+CARD_TASKS = 4  # enough to decode, compute and write at one time
+PROBED_IMAGES = 32  # of the whole collection, by each shard
 
 
 class Opened(NamedTuple):
     name: str
     source: Source
     header: images.Header
-
-
-class Described(NamedTuple):
-    """The descriptors of some images, one image after another."""
-
-    values: Any  # (rows, dims); on a card, a tensor
-    keypoints: np.ndarray  # (rows, 2) float32, in the pixels of the upright originals
-    sizes: np.ndarray  # (images, 2): their widths and heights
-    counts: list[int]  # their rows
-
-    def as_batch(self) -> Batch:
-        # From the rounded keypoints, so that a row falls in the same cell as when it is read from a file.
-        positions = self.keypoints / np.repeat(self.sizes.astype(np.float64), self.counts, axis=0)
-        return Batch(Rows(self.values, None, positions), np.cumsum([0, *self.counts], dtype=np.int64))
-
-    def as_piece(self) -> Piece:
-        values = self.values if isinstance(self.values, np.ndarray) else self.values.cpu().numpy()
-        return {"descriptors": values, "keypoints": self.keypoints, "image_size": self.sizes}
 
 
 class Extraction(Skips):
@@ -87,9 +74,10 @@ class Extraction(Skips):
         found = find_images(files, list(map(os.fspath, arguments)))
         places, self._chosen_table = choose_items(files, ItemTable.of([name for name, _ in found]), reading)
         self._chosen = [found[place] for place in places]
+        self.paths = [image.path for image in self._chosen]  # of all the shards
         self._order = {image.name: place for place, image in enumerate(self._chosen)}
 
-        self._extractor = extractor = _extractor(options, machine, shard)
+        self._extractor = extractor = _extractor(options, machine)
         self.dims = extractor.dims
         self.dtype = extractor.dtype
         # The blocks never depend on the shards, because a network's last digits can depend on its batch.
@@ -105,8 +93,12 @@ class Extraction(Skips):
             counts=counts
         )
         self.sources = [image.source for image in opened]
-        self.stages = Stages().plus("extractor", {"origin": extractor.origin, "options": extractor.options})
         self._require_some()
+        self._bits = options.bits
+        if extractor.sees_brightness and not options.bits:
+            self._bits = self._measure_bits(files, opened, machine)
+        self._options = extractor.options | ({"bits": self._bits} if self._bits else {})
+        self.stages = Stages().plus("extractor", {"origin": extractor.origin, "options": self._options})
         if empty := [image.name for image, count in zip(opened, counts, strict=True) if not count]:
             log.warning(
                 "too small for any descriptor, and so empty (%d in all): %s", len(empty), listing(empty)
@@ -128,24 +120,29 @@ class Extraction(Skips):
         """
         return self._map(machine, lambda described: then(described.as_batch()), task_bytes, held)
 
-    def write(self, output: Output, machine: Machine) -> None:
-        """The descriptors file."""
+    def write(self, job: Job) -> None:
+        """Make the descriptors file the job's output."""
+        job.depend_on(self.paths)
+        output = job.start()
         with ExitStack() as stack:
-            results = stack.enter_context(closing(self._map(machine, Described.as_piece)))
-            pieces: Iterable[Piece] = (piece for _, piece in results)
-            if self.skipping:  # the file's layout needs the number of rows, which is known only at the end
-                pieces = _staged(stack, output, self._contents(), pieces)
-            contents = self._contents()
-            descriptors.write(output, contents, pieces)
+            pieces = self._pieces(stack, job.machine, output)
+            contents = self._contents(job.shard)
+            write_result(output, contents.result, pieces)
         skipped = f"; {len(self.skipped)} skipped" if self.skipping else ""
         rows, count = sum(contents.counts), len(contents.counts)
         log.info("%d descriptors of length %d from %d images%s", rows, self.dims, count, skipped)
 
     def catalog(self, job: Job) -> Catalog:
         """For a command of several passes. The descriptors wait in TMPDIR, in a file without a name."""
-        file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the job)
-        weakref.finalize(job, file.close)
-        self.write(_Unnamed(tempfile.gettempdir(), file=file), job.machine)
+        job.depend_on(self.paths)
+        file = job.enter(tempfile.TemporaryFile())  # noqa: SIM115 (closed with the job)
+        with ExitStack() as stack:
+            pieces = self._pieces(stack, job.machine, IN_TMPDIR)
+            try:
+                write_temporary(file, self._contents().result, pieces, job.machine.threads)
+            except OSError as error:
+                cause = f"cannot keep the descriptors in {tempfile.gettempdir()}: {error.strerror}"
+                raise MachineError(cause, "Point TMPDIR at a disk with more room.") from error
         given = self._reading  # the file already has the selection and the labels
         rest = InputOptions(
             drop_rows=given.drop_rows,
@@ -154,7 +151,7 @@ class Extraction(Skips):
             weights=given.weights,
             on_error=given.on_error,
         )
-        catalog = job.catalog([f"/dev/fd/{file.fileno()}"], rest)
+        catalog = open_catalog(Files(), [f"/dev/fd/{file.fileno()}"], rest)
         catalog.skipped[:0] = self.skipped
         return catalog
 
@@ -172,6 +169,29 @@ class Extraction(Skips):
                     advance(1)
         return opened
 
+    def _measure_bits(self, files: Files, opened: list[Opened], machine: Machine) -> int | None:
+        """One depth for all the deep images: scaled each by itself, a dim one would pass for a bright one."""
+        if self._shard:  # all must find the same depth, but a collection without any need not be read whole
+            probes = self._chosen[:: max(len(self._chosen) // PROBED_IMAGES, 1)]
+            if any(image.header.is_deep for image in (*opened, *_readable(files, probes))):
+                opened = list(_readable(files, self._chosen))
+        deep = [image for image in opened if image.header.is_deep]
+        if not deep:
+            return None
+        bits = BIT_DEPTHS[0]
+        with (
+            images.quiet_decoders(),
+            machine.local.executor(max(image.header.decoding_bytes for image in deep)) as executor,
+            progress("scale", len(deep), "images") as advance,
+        ):
+            for found in executor.map(_bits_in_use, deep):
+                bits = max(bits, found)
+                advance(1)
+                if bits == BIT_DEPTHS[-1]:
+                    break
+        log.info("the 16-bit images use %d bits, so %d is white", bits, 2**bits - 1)
+        return bits
+
     def _require_some(self) -> None:
         if len(self.skipped) >= len(self._chosen) and not self._shard:
             raise FvError("every image was skipped", "Nothing was written.")
@@ -182,14 +202,29 @@ class Extraction(Skips):
         extractor = self._extractor
         place_of = {name: place for place, name in enumerate(self.table.names)}
         headers = {image.header for block in self._blocks for image in block}
-        needs = (header.decoding_bytes + extractor.task_bytes(header.size) for header in headers)
-        task_bytes = max(needs, default=1) + extractor.block_images * task_bytes
+        decoding_bytes = max((header.decoding_bytes for header in headers), default=0)
+        describing_bytes = max((extractor.task_bytes(header.size) for header in headers), default=1)
+        task_bytes = describing_bytes + extractor.block_images * task_bytes
+        held += extractor.held_bytes
+        machine = machine.local
+        processes = 0
+        # Another process cannot open a spooled pipe.
+        may_share = machine.threads > 1 and not any(source.spooled for source in self.sources)
+        if extractor.on_card and may_share and len(self._blocks) > 1:
+            tasks = min(machine.admit(held, task_bytes), CARD_TASKS)
+            processes = machine.admit(held + tasks * task_bytes, PROCESS_BYTES + decoding_bytes)
+            held += processes * (PROCESS_BYTES + decoding_bytes)
+            machine = replace(machine, threads=tasks)
+        else:
+            task_bytes += decoding_bytes
         with (
             images.quiet_decoders(),
-            machine.local.executor(task_bytes, held=held + extractor.held_bytes) as executor,
-            progress("extract", len(self.table.names), "images") as advance,
+            extractor.running(),
+            decoder(extractor.loader(self._bits), processes) as decode,
+            machine.executor(task_bytes, held=held) as executor,
+            progress("extract", len(self.table), "images") as advance,
         ):
-            done = executor.map(partial(_describe_block, extractor, then), self._blocks)
+            done = executor.map(partial(_describe_block, extractor, decode, then), self._blocks)
             for block, (errors, result) in zip(self._blocks, done, strict=True):
                 for name, error in errors.items():
                     self.reject(name, error)
@@ -198,13 +233,19 @@ class Extraction(Skips):
                 advance(len(block))
         self._require_some()
 
-    def _contents(self) -> Contents:
+    def _pieces(self, stack: ExitStack, machine: Machine, beside: Output) -> Iterable[Piece]:
+        """Call this before `_contents`: if images may be skipped, the rows are known only at the end."""
+        results = stack.enter_context(closing(self._map(machine, Described.as_piece)))
+        pieces = (piece for _, piece in results)
+        return _staged(stack, beside, self._contents(), pieces) if self.skipping else pieces
+
+    def _contents(self, shard: Shard | None = None) -> Contents:
         """Of the file, with the images that are still good."""
         extractor = self._extractor
-        attributes = descriptors.attributes(extractor.origin, extractor.options)
-        if self._shard:
-            shared = {"origin": extractor.origin, "on_error": self._reading.on_error}
-            attributes |= self._shard.attributes(self.fingerprint(), **shared)
+        attributes = descriptors.attributes(extractor.origin, self._options)
+        if shard:
+            shared = {"origin": extractor.origin, "bits": self._bits, "on_error": self._reading.on_error}
+            attributes |= shard.attributes(self.fingerprint(), **shared)
         self.skipped.sort(key=lambda skipped: self._order[skipped.name])  # as they are when shards merge
         bad = {name for name, _ in self.skipped}
         table = self.table.take([place for place, name in enumerate(self.table.names) if name not in bad])
@@ -212,49 +253,55 @@ class Extraction(Skips):
         return Contents(attributes, self.dims, self.dtype, table.get("counts").tolist(), texts)
 
 
-def _extractor(options: ExtractOptions, machine: Machine, shard: Shard | None) -> Extractor:
+def _extractor(options: ExtractOptions, machine: Machine) -> Extractor:
     if options.network is None:
-        return DenseSift(options.sides and max(options.sides))
-    if not (find_spec("torch") and find_spec("transformers")):
-        raise FvError("--network needs PyTorch and transformers", "Install fvcli with its `deep` extra.")
+        return DenseSift(options)
+    if missing := [name for name in ("torch", "torchvision", "transformers") if not find_spec(name)]:
+        raise FvError(f"a network needs {listing(missing)}", "Install fvcli with its `deep` extra.")
     from fvcli.extract.network import Network
 
-    size = options.sides and max(options.sides)
-    network = Network(options.network, layer=options.layer, size=size, device=machine.backend.device)
-    if options.weights not in (None, network.origin["weights"]):
-        cause = f"{options.network}: its weights are not those that the file was made with"
-        raise FvError(cause, "Give that network's folder with --network.")
-    return network
+    return Network(options, machine.backend)
+
+
+def _readable(files: Files, chosen: list[ImageFile]) -> Iterator[Opened]:
+    for name, path in chosen:
+        with _left_for_later(), images.quiet_decoders():
+            source = files.find(path)
+            yield Opened(name, source, images.read_header(source))
+
+
+def _bits_in_use(image: Opened) -> int:
+    with _left_for_later():
+        return images.bits_in_use(image.source)
+    return 0
+
+
+@contextmanager
+def _left_for_later() -> Iterator[None]:
+    """A broken image is reported when its turn comes to be described."""
+    try:
+        yield
+    except FvError as error:
+        if isinstance(error, MachineError):
+            raise
 
 
 def _describe_block(
-    extractor: Extractor, then: Callable[[Described], Result], block: list[Opened]
+    extractor: Extractor, decode: Decoder, then: Callable[[Described], Result], block: list[Opened]
 ) -> tuple[dict[str, FvError], Any]:
+    """The errors of the broken images by name, and what `then` made of the others."""
     errors: dict[str, FvError] = {}
-    sizes = {}
-    pixels = []
-    for image in block:
-        try:
-            upright = images.decode(image.source)
-            if sorted(upright.size) != sorted(image.header.size):  # the file has no room for other rows
-                raise FvError(f"{image.source.name}: it changed while it was being read", "Run it again.")
-        except FvError as error:
-            errors[image.name] = error
+    good = []
+    for image, loaded in zip(block, decode([image.source for image in block]), strict=True):
+        if isinstance(loaded, FvError):
+            errors[image.name] = loaded
+        elif sorted(loaded.size) != sorted(image.header.size):  # the file has no room for other rows
+            errors[image.name] = FvError(
+                f"{image.source.name}: its size is not what its header says", DAMAGED
+            )
         else:
-            sizes[image.name] = upright.size
-            pixels.append(extractor.prepare(upright))
-            del upright  # or it would still be there beside the next one
-    if not pixels:
-        return errors, None
-    features = extractor.describe(pixels)
-    values = np.concatenate([one.descriptors for one in features])
-    if not np.isfinite(values).all():
-        raise FvError(f"{listing(sizes)}: the network gives NaN or infinity", "Check its weights.")
-    keypoints = np.concatenate(
-        [one.centres * size for one, size in zip(features, sizes.values(), strict=True)]
-    )
-    counts = [len(one.centres) for one in features]
-    return errors, then(Described(values, keypoints.astype(np.float32), np.array([*sizes.values()]), counts))
+            good.append(loaded)
+    return errors, then(extractor.describe(good)) if good else None
 
 
 def _staged(stack: ExitStack, output: Output, contents: Contents, pieces: Iterable[Piece]) -> Iterator[Piece]:
@@ -269,20 +316,3 @@ def _staged(stack: ExitStack, output: Output, contents: Contents, pieces: Iterab
             scratches[key].write(rows[key], 0, values)
             rows[key] += len(values)
     return ({key: values} for key, scratch in scratches.items() for values in scratch.pieces(rows[key]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Unnamed(Output):
-    """A file in TMPDIR that is already open."""
-
-    file: IO[bytes]
-
-    @property
-    def folder(self) -> str:
-        return self.target
-
-    @contextmanager
-    def publish(self) -> Iterator[IO[bytes]]:
-        with self.writing():
-            yield self.file
-            self.file.flush()

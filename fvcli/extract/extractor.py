@@ -1,18 +1,37 @@
-"""What extract asks of dense SIFT and of a network."""
+"""What an Extraction asks of dense SIFT and of a network."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from PIL import Image
 
-Size = tuple[int, int]  # width and height
+from fvcli.batch import Batch, Rows
+from fvcli.extract.images import Loaded, Size
+from fvcli.io.source import Source
+
+Loader = Callable[[Source], Loaded]
 
 
-class Features(NamedTuple):
-    descriptors: np.ndarray  # (rows, dims)
-    centres: np.ndarray  # (rows, 2): x and y, as shares of the image's width and height
+class Described(NamedTuple):
+    """The descriptors of some images, one image after another."""
+
+    values: Any  # (rows, dims); on a card, a tensor
+    keypoints: np.ndarray  # (rows, 2) float32: x and y, in the pixels of the upright originals
+    sizes: np.ndarray  # (images, 2): their widths and heights
+    counts: list[int]  # their rows
+
+    def as_batch(self) -> Batch:
+        # From the rounded keypoints, so that a row falls in the same cell as when it is read from a file.
+        positions = self.keypoints / np.repeat(self.sizes.astype(np.float64), self.counts, axis=0)
+        return Batch(Rows(self.values, None, positions), np.cumsum([0, *self.counts], dtype=np.int64))
+
+    def as_piece(self) -> dict[str, np.ndarray]:
+        """As the descriptors file names them."""
+        values = self.values if isinstance(self.values, np.ndarray) else self.values.cpu().numpy()
+        return {"descriptors": values, "keypoints": self.keypoints, "image_size": self.sizes}
 
 
 class Extractor(Protocol):
@@ -22,6 +41,8 @@ class Extractor(Protocol):
     dtype: np.dtype
     block_images: int  # how many images one task takes
     held_bytes: int
+    on_card: bool
+    sees_brightness: bool  # if so, the deep images of a collection need one scale
 
     def task_bytes(self, size: Size) -> int:
         """The memory of a task on images of this size, beside that of decoding one."""
@@ -29,7 +50,10 @@ class Extractor(Protocol):
     def rows(self, size: Size) -> int:
         """How many descriptors an image gives. Turning it on its side must not change that."""
 
-    def prepare(self, image: Image.Image) -> np.ndarray:
-        """The pixels that `describe` needs, which are seldom as many as the image has."""
+    def loader(self, bits: int | None) -> Loader:
+        """What decodes an image for `describe`. It can be sent to another process."""
 
-    def describe(self, images: list[np.ndarray]) -> list[Features]: ...
+    def running(self) -> AbstractContextManager[object]:
+        """The settings of the whole process under which `describe` is called."""
+
+    def describe(self, images: list[Loaded]) -> Described: ...

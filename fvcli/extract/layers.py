@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from fvcli.errors import FvError, UsageError
+from fvcli.extract.images import Size
 
 LIVE_TENSORS = 6  # as large as the largest, at one time: a block's input, its output and what lies between
 
@@ -21,11 +22,12 @@ class _Reached(Exception):
 
 
 class Layer:
-    """Call it with pixels (images, channels, side, side) for the output of one layer."""
+    """Call it with what the processor gives, for the output of one layer."""
 
-    def __init__(self, model: Any, number: int | None, trial: Any) -> None:
+    def __init__(self, model: Any, number: int | None, size: Size, trial: dict[str, Any]) -> None:
         """Without a `number`, the model's final output. `trial` is one image, as later ones will be."""
         self._model = model
+        self._size = size
         self._accepted = inspect.signature(model.forward).parameters
         if hasattr(model.config, "mask_ratio"):
             model.config.mask_ratio = 0.0  # a masked autoencoder would drop most of its patches
@@ -49,38 +51,34 @@ class Layer:
         if not torch.allclose(self(trial), self.trial_output, rtol=1e-3, atol=1e-3, equal_nan=True):
             raise FvError("its output changes from run to run", "Choose another model or --layer.")
 
-    def __call__(self, pixels: Any) -> Any:
+    def __call__(self, given: dict[str, Any]) -> Any:
         try:
-            final, states = self._forward(pixels, with_states=self._place is not None)
+            final, states = self._forward(given, with_states=self._place is not None)
         except _Reached as reached:
             return reached.args[0]
         return final if self._place is None else states[self._place]
 
-    def _forward(self, pixels: Any, *, with_states: bool) -> tuple[Any, Any]:
+    def _forward(self, given: dict[str, Any], *, with_states: bool) -> tuple[Any, Any]:
         """The final output, and the hidden states if they are asked for."""
         with torch.inference_mode():
-            output = self._model(**self._inputs(pixels), output_hidden_states=with_states, return_dict=True)
+            output = self._model(**self._inputs(given), output_hidden_states=with_states, return_dict=True)
         if "encoder_last_hidden_state" in output:  # a detector's last states are its queries, not places
             return output.encoder_last_hidden_state, output.encoder_hidden_states
         # Hiera's plain states are in the order of its windows.
         in_windows = self._model.config.model_type == "hiera"
         return output.last_hidden_state, output.reshaped_hidden_states if in_windows else output.hidden_states
 
-    def _inputs(self, pixels: Any) -> dict[str, Any]:
+    def _inputs(self, given: dict[str, Any]) -> dict[str, Any]:
         config = self._model.config
-        images, channels, side, _ = pixels.shape
-        inputs = {"pixel_values": pixels}
-        if "interpolate_pos_encoding" in self._accepted and side != getattr(config, "image_size", None):
+        inputs = dict(given)
+        width, height = self._size
+        is_own_size = width == height == getattr(config, "image_size", None)
+        if "interpolate_pos_encoding" in self._accepted and not is_own_size:
             inputs["interpolate_pos_encoding"] = True
         if config.model_type == "vit_mae":  # it shuffles its patches by sorting this
-            order = torch.arange((side // config.patch_size) ** 2, device=pixels.device)
-            inputs["noise"] = order.expand(images, -1)
-        if "spatial_shapes" in self._accepted:  # SigLIP 2 takes its patches ready cut, with colours last
-            across = side // config.patch_size
-            cut = pixels.reshape(images, channels, across, config.patch_size, across, config.patch_size)
-            inputs["pixel_values"] = cut.permute(0, 2, 4, 3, 5, 1).reshape(images, across**2, -1)
-            inputs["pixel_attention_mask"] = torch.ones(images, across**2, device=pixels.device)
-            inputs["spatial_shapes"] = torch.full((images, 2), across)
+            pixels = inputs["pixel_values"]
+            order = torch.arange(width * height // config.patch_size**2, device=pixels.device)
+            inputs["noise"] = order.expand(len(pixels), -1)
         return inputs
 
 

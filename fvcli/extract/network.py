@@ -2,124 +2,173 @@
 
 from __future__ import annotations
 
-import math
 import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from fvcli.backends import Backend
+from fvcli.backends.cuda.device import CardFull, is_card, using
 from fvcli.errors import FvError, UsageError
-from fvcli.extract import pretrained
-from fvcli.extract.extractor import Features, Size
+from fvcli.extract import images, pretrained
+from fvcli.extract.extractor import Described, Loader
+from fvcli.extract.grid import Grid, patch_side
+from fvcli.extract.images import Loaded, Size
 from fvcli.extract.layers import Layer
+from fvcli.extract.options import ExtractOptions
+from fvcli.extract.processor import Processor
 
-BATCH_PIXELS = {"cpu": 4 * 224**2, "cuda": 32 * 224**2}
-MOST_SIDE = 2048
+CPU_BATCH_PIXELS = 4 * 224**2
+CARD_BATCH_PIXELS = 128 * 224**2
+CARD_BATCH_BYTES = 128 << 20  # of descriptors, which an early layer has many of
+MAX_SIDE = 2048
 
 
 class Network:
     dtype = np.dtype(np.float32)  # the middle layers of large transformers can overflow float16
+    sees_brightness = True
 
-    def __init__(
-        self, name: str, *, layer: int | None = None, size: int | None = None, device: str = "cpu"
-    ) -> None:
-        """`name` is on the hub, or a folder. Every image is resized, whole, to `size` by `size`."""
-        # Each task runs its batch on one thread, so that no sum depends on the number of threads.
-        torch.set_num_threads(1)
-        torch.backends.cudnn.allow_tf32 = False  # it keeps three digits, where the CPU keeps seven
+    def __init__(self, options: ExtractOptions, backend: Backend) -> None:
+        name = self._name = str(options.network)
+        self.on_card = backend.name == "cuda"
+        self._device = backend.device
+        self._is_mixed = self.on_card and not backend.double
+        # One batch at a time fills a card, and two would need twice its memory.
+        self._turn: AbstractContextManager[object] = threading.Lock() if self.on_card else nullcontext()
+
         with pretrained.explained(name, "Give a model's name on the Hugging Face hub, or its folder."):
             model = pretrained.load_vision_model(name)
-            self._config = model.config
-            self._preprocessing = pretrained.read_preprocessing(name, model.config)
-            weights = pretrained.fingerprint(model, self._preprocessing)
-            self._patch = _patch_side(model)
-            self._side = self._checked_side(size)
-        self._device = device
-        self._channels = getattr(model.config, "num_channels", 3)
-        with pretrained.explained(name, f"It did not run at {self._side} pixels. Try another --size."):
-            trial = self._as_batch([self.prepare(Image.radial_gradient("L"))])
-            self._layer = Layer(model.to(device), layer, trial)
-            grid = self._as_grid(self._layer.trial_output)
-        _, height, width, self.dims = grid.shape
-        x, y = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
-        self._centres = np.column_stack([x.ravel(), y.ravel()])
+            self._processor = Processor(name, model.config)
+            weights = pretrained.fingerprint(model, self._processor.identity())
+            if options.weights not in (None, weights):
+                cause = f"its fingerprint is {weights}, and the file was made with {options.weights}"
+                raise FvError(cause, "Give that network's folder with --network.")
+            self._size = width, height = _checked_size(options.sides, self._processor.side, patch_side(model))
+        size = ExtractOptions(size=f"{height}x{width}").size
+        with (
+            pretrained.explained(name, f"It did not run at {size} pixels. Try another --size."),
+            self.running(),
+            using(self._device),
+        ):
+            timm = getattr(model, "timm_model", None)
+            if hasattr(timm, "set_input_size") and self._size != (self._processor.side,) * 2:
+                timm.set_input_size(img_size=(height, width))
+            gradient = np.array(Image.radial_gradient("L").resize(self._size))
+            trial = self._processor(self._stack([gradient[None]]))
+            self._layer = Layer(model.to(self._device), options.layer, self._size, trial)
+            self._grid = Grid(model, self._size, self._layer.trial_output)
+        self.dims = self._grid.dims
 
-        self.block_images = max(BATCH_PIXELS[device.partition(":")[0]] // self._side**2, 1)
+        descriptor_bytes = self.dtype.itemsize * self.dims * self.rows(self._size)
+        if self.on_card:
+            self.block_images = min(
+                CARD_BATCH_PIXELS // (width * height), CARD_BATCH_BYTES // descriptor_bytes
+            )
+        else:
+            self.block_images = CPU_BATCH_PIXELS // (width * height)
+        self.block_images = self._at_once = max(self.block_images, 1)
         self.held_bytes = sum(tensor.nbytes for tensor in model.parameters())
-        # The pixels, alone and as a batch, and the results of this block and of two that wait their turn.
-        self._image_bytes = 2 * trial.nbytes + 3 * grid.nbytes
-        if device == "cpu":
-            self._image_bytes += self._layer.working_bytes
+        # The pixels, alone and as a batch, and the descriptors of this block and of two that wait their turn.
+        self._image_bytes = 2 * trial["pixel_values"].nbytes + 3 * descriptor_bytes
+        if not is_card(self._device):
+            self._image_bytes += 2 * trial["pixel_values"].nbytes + self._layer.working_bytes
 
         self.origin = {"network": model.config.model_type, "weights": weights, "layer": self._layer.name}
         without_path = os.path.basename(os.path.abspath(name)) if os.path.isdir(name) else name
-        self.options = {"network": without_path, "size": self._side}
+        self.options: dict[str, Any] = {"network": without_path, "size": size}
 
     def task_bytes(self, size: Size) -> int:
         return self.block_images * self._image_bytes
 
     def rows(self, size: Size) -> int:
-        return len(self._centres)
+        return len(self._grid.centres)
 
-    def prepare(self, image: Image.Image) -> np.ndarray:
-        """(channels, side, side), scaled as the network was trained."""
-        preprocessing = self._preprocessing
-        if self._channels == 1 and image.mode == "RGB":
-            image = image.convert("L")
-        resized = image.resize((self._side, self._side), preprocessing.resampling)
-        # Deep grey is resized as floats, which can overshoot. Its one channel stands for all three.
-        values = np.atleast_3d(np.clip(np.asarray(resized, np.float32), 0, 255))
-        scaled = (values * preprocessing.gain + preprocessing.bias).transpose(2, 0, 1)[: self._channels]
-        return scaled[::-1] if preprocessing.blue_first else scaled
+    def loader(self, bits: int | None) -> Loader:
+        processor = self._processor
+        return partial(
+            images.resized,
+            size=self._size,
+            resampling=processor.resampling,
+            grey=processor.is_grey,
+            bits=bits,
+        )
 
-    def describe(self, images: list[np.ndarray]) -> list[Features]:
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Each task runs its batch on one thread, so that no sum depends on the number of threads."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)
         try:
-            grids = self._as_grid(self._layer(self._as_batch(images)))
-        except torch.OutOfMemoryError as error:
-            raise FvError("the GPU is out of memory", "Lower --threads or --size.") from error
-        descriptors = grids.reshape(len(images), -1, self.dims).contiguous().cpu().numpy()
-        return [Features(rows, self._centres) for rows in descriptors]
+            yield
+        finally:
+            torch.set_num_threads(threads)
 
-    def _checked_side(self, asked: int | None) -> int:
-        """A side that is not whole patches would lose its last pixels."""
-        patch = self._patch or 1
-        side = asked or self._preprocessing.side // patch * patch
-        if side > MOST_SIDE:
-            raise UsageError(
-                f"--size {side} is over the limit of {MOST_SIDE}", "Cut large images into tiles."
-            )
+    def describe(self, images: list[Loaded]) -> Described:
+        values = self._in_batches([image.pixels for image in images])
+        sizes = np.array([image.size for image in images])
+        keypoints = (self._grid.centres * sizes[:, None]).reshape(-1, 2).astype(np.float32)
+        counts = [len(self._grid.centres)] * len(images)
+        return Described(values if self.on_card else values.numpy(), keypoints, sizes, counts)
+
+    def _in_batches(self, pixels: list[np.ndarray]) -> Any:
+        """(rows, dims). When the card runs out of memory, batches are halved for the rest of the job."""
+        while True:
+            step = min(self._at_once, len(pixels))
+            try:
+                with using(self._device):
+                    batches = (pixels[start : start + step] for start in range(0, len(pixels), step))
+                    parts = [self._finite_descriptors(self._stack(batch)) for batch in batches]
+                    return (torch.cat(parts) if len(parts) > 1 else parts[0]).reshape(-1, self.dims)
+            except CardFull:
+                if step == 1:
+                    raise
+                self._at_once = step // 2
+
+    def _stack(self, pixels: list[np.ndarray]) -> Any:
+        """(images, 3, height, width) on the device. Bytes travel as bytes, and grey fills all three."""
+        width, height = self._size
+        dtype = torch.uint8 if all(image.dtype == np.uint8 for image in pixels) else torch.float32
+        batch = torch.empty((len(pixels), 3, height, width), dtype=dtype, pin_memory=is_card(self._device))
+        for place, image in zip(batch.numpy(), pixels, strict=True):
+            place[:] = image
+        return batch.to(self._device, non_blocking=True)
+
+    def _finite_descriptors(self, pixels: Any) -> Any:
+        """(images, rows, dims). The images that overflow float16 are run again in float32."""
+        values = self._descriptors(pixels, mixed=self._is_mixed)
+        failed = ~values.isfinite().flatten(1).all(dim=1)
+        if failed.any():
+            again = self._descriptors(pixels[failed], mixed=False) if self._is_mixed else values[failed]
+            if not again.isfinite().all():
+                raise FvError(f"{self._name}: the network gives NaN or infinity", "Check its weights.")
+            values[failed] = again
+        return values
+
+    def _descriptors(self, pixels: Any, mixed: bool) -> Any:
+        with self._turn:
+            inputs = self._processor(pixels)
+            with torch.autocast(pixels.device.type, torch.float16, enabled=mixed):
+                output = self._layer(inputs)
+            # Always a copy, since a view would keep the class tokens and cannot be written to.
+            grid = self._grid.of(output).to(torch.float32, copy=True, memory_format=torch.contiguous_format)
+            return grid.flatten(1, 2)
+
+
+def _checked_size(asked: Size | None, own_side: int, patch: int | None) -> Size:
+    """A side that is not whole patches would lose its last pixels."""
+    patch = patch or 1
+    size = asked or (own_side // patch * patch,) * 2
+    for side in size:
+        if side > MAX_SIDE:
+            raise UsageError(f"--size {side} is over the limit of {MAX_SIDE}", "Cut large images into tiles.")
         if side % patch:
             below = side // patch * patch
             nearest = " or ".join(str(length) for length in (below, below + patch) if length)
             raise UsageError(f"--size {side} would crop its patches of {patch} pixels", f"Give {nearest}.")
-        return side
-
-    def _as_batch(self, images: list[np.ndarray]) -> Any:
-        return torch.from_numpy(np.ascontiguousarray(np.stack(images))).to(self._device)
-
-    def _as_grid(self, output: Any) -> Any:
-        """(images, height, width, dims), from a map or from a sequence of tokens."""
-        if output.ndim == 4:
-            # The image is square, so the two axes of the map are too.
-            channels_first = output.shape[2] == output.shape[3]
-            return output.permute(0, 2, 3, 1) if channels_first else output
-        images, tokens, dims = output.shape
-        tokens -= getattr(self._config, "num_detection_tokens", 0)  # YOLOS puts these last
-        across = self._side // self._patch if self._patch else math.inf
-        if across**2 > tokens:  # a hierarchical model has merged its patches, and has a class token at most
-            across = math.isqrt(tokens)
-            if tokens - across**2 > 1:
-                raise FvError(f"its {tokens} tokens do not form a grid", "Choose another model or --layer.")
-        # Class, distillation and register tokens come first.
-        return output[:, tokens - across**2 : tokens].reshape(images, across, across, dims)
-
-
-def _patch_side(model: Any) -> int | None:
-    """In pixels, if the model begins by cutting the image into patches."""
-    timm_patches = getattr(getattr(model, "timm_model", None), "patch_embed", None)
-    settings = timm_patches or model.config
-    # Patches that overlap lie a stride apart.
-    patch = getattr(settings, "patch_stride", None) or getattr(settings, "patch_size", None)
-    return None if patch is None else int(np.ravel(patch)[0])
+    return size

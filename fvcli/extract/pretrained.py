@@ -1,23 +1,19 @@
-"""Loading the vision part of a transformers model, and its way of scaling pixels. No model's code is run."""
+"""Loading the vision part of a transformers model, whole. No model's code is run."""
 
 from __future__ import annotations
 
 import hashlib
 import inspect
 import logging
-import math
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from PIL import Image
-from transformers.image_processing_base import ImageProcessingMixin
 
 from fvcli.errors import FvError, listing, located
 
@@ -25,26 +21,29 @@ log = logging.getLogger("fvcli")
 VISION_PARTS = ("vision_model", "vision_tower", "vision_encoder", "encoder")
 # Weights that have no part in local features. Checkpoints of one network differ in them.
 HEADS = ("pooler.", "head.", "timm_model.head.", "timm_model.fc.")
+# What a checkpoint may hold that is no weight, or that only training uses.
+NOT_WEIGHTS = ("mask_token", "position_ids", "relative_position_index", "attn_mask", "num_batches_tracked")
 
 
-@dataclass(frozen=True)
-class Preprocessing:
-    side: int  # the size that the network is meant for
-    resampling: Image.Resampling
-    gain: np.ndarray  # (3,): the network takes gain * value + bias, for values from 0 to 255
-    bias: np.ndarray  # (3,)
-    blue_first: bool
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Keep their chatter off standard error, and leave them as the calling program had them."""
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name in () if log.isEnabledFor(logging.DEBUG) else ("transformers", "huggingface_hub", "timm"):
+            logger = logging.getLogger(name)
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        if transformers.logging.is_progress_bar_enabled():
+            stack.callback(transformers.logging.enable_progress_bar)
+            transformers.logging.disable_progress_bar()
+        yield
 
 
 @contextmanager
 def explained(name: str, remedy: str) -> Iterator[None]:
-    """Keep the libraries' chatter off standard error, and turn whatever they raise into a message."""
-    if not log.isEnabledFor(logging.DEBUG):
-        transformers.logging.set_verbosity(logging.CRITICAL)
-        logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
-    transformers.logging.disable_progress_bar()
-    with located(name), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    """Turn whatever the libraries raise into a message."""
+    with located(name), _quiet_libraries():
         try:
             yield
         except (FvError, MemoryError):
@@ -62,14 +61,13 @@ def load_vision_model(name: str) -> Any:
     if os.path.isfile(name) or (name.startswith(("/", ".")) and not os.path.exists(name)):
         raise FvError("there is no such folder", "Give the folder that holds config.json.")
     settings, _ = transformers.PreTrainedConfig.get_config_dict(name)
-    if "auto_map" in settings and settings.get("model_type") not in transformers.CONFIG_MAPPING:
-        raise FvError(
-            "it needs its own code, which fvcli never runs", "Choose a model built into transformers."
-        )
+    require_built_in(settings)
     if "quantization_config" in settings:  # some of those fetch their kernels from the hub
         raise FvError("its weights are quantized", "Choose the model that it was made from.")
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     config._attn_implementation = None  # it could name a kernel to fetch and run; this clears its parts' too
+    # timm records the size of a head, and transformers fails if it is told that as well as its own.
+    (getattr(config, "model_args", None) or {}).pop("num_classes", None)
     model, report = _model_class(config).from_pretrained(
         name,
         config=config,
@@ -79,12 +77,43 @@ def load_vision_model(name: str) -> Any:
         output_loading_info=True,
     )
     vision = _vision_part(model)
+    _require_used_whole(model, vision, report)
+    return vision.eval().requires_grad_(False)
+
+
+def require_built_in(settings: dict[str, Any]) -> None:
+    """A built-in class of the same type might load the weights, and still compute something else."""
+    if settings.get("auto_map"):
+        cause = "it needs its own code, which fvcli never runs"
+        raise FvError(cause, "Choose a model built into transformers.")
+
+
+def _require_used_whole(model: Any, vision: Any, report: dict[str, Any]) -> None:
+    """By the loader's `report`, the vision part has all its weights, and none was left over."""
+    remedy = "Check that its weights and its config.json belong together."
     used = {id(tensor) for tensor in _weights(vision).values()}
     every = model.state_dict(keep_vars=True)
     if missing := sorted(key for key in report["missing_keys"] if id(every.get(key)) in used):
-        cause = f"it has no weights for {listing(missing, most=3)}, which would be random"
-        raise FvError(cause, "Check that its weights and its config.json belong together.")
-    return vision.eval().requires_grad_(False)
+        raise FvError(f"it has no weights for {listing(missing, most=3)}, which would be random", remedy)
+    if unused := sorted(key for key in report["unexpected_keys"] if _is_for_vision(key, model, vision)):
+        raise FvError(f"its config.json has no place for its weights {listing(unused, most=3)}", remedy)
+
+
+def _is_for_vision(key: str, model: Any, vision: Any) -> bool:
+    """Whether a checkpoint's weight was meant for the vision part, and not for a head or another part."""
+    if key.endswith(NOT_WEIGHTS):
+        return False
+    if timm := getattr(vision, "timm_model", None):  # such a checkpoint is one network and its classifier
+        classifiers = np.ravel(timm.pretrained_cfg.get("classifier") or "head").tolist()
+        return not key.removeprefix("timm_model.").startswith(("head", *classifiers))
+    place = next(name for name, module in model.named_modules() if module is vision)
+    inner = key.removeprefix(f"{place or model.base_model_prefix}.")
+    if inner.startswith(HEADS):
+        return False
+    # The loader's keys may lack the prefix. Such a key is known by the part that it begins with.
+    parts = {name.partition(".")[0] for name in vision.state_dict()}
+    others = {name for name, _ in model.named_children()} if place else set()
+    return inner != key or inner.partition(".")[0] in parts - others
 
 
 def _model_class(config: Any) -> Any:
@@ -119,52 +148,8 @@ def _weights(model: Any) -> dict[str, Any]:
     }
 
 
-def fingerprint(model: Any, preprocessing: Preprocessing) -> str:
+def fingerprint(model: Any, scaling: list[np.ndarray]) -> str:
     """Of the values alone: it survives a move, another file format, and a release that renames layers."""
     arrays = [tensor.detach().contiguous().numpy() for tensor in _weights(model).values()]
-    arrays += [preprocessing.gain, preprocessing.bias]
-    digests = sorted(hashlib.sha256(array.data).digest() for array in arrays)
+    digests = sorted(hashlib.sha256(array.data).digest() for array in arrays + scaling)
     return hashlib.sha256(b"".join(digests)).hexdigest()[:16]
-
-
-def read_preprocessing(name: str, config: Any) -> Preprocessing:
-    """From the settings, because the classes that apply them may need torchvision."""
-    if timm := getattr(config, "pretrained_cfg", None):
-        settings = {
-            "size": timm["input_size"][-1],
-            "image_mean": timm["mean"],
-            "image_std": timm["std"],
-            "resample": Image.Resampling[timm["interpolation"].upper()],
-        }
-    else:
-        try:
-            settings, _ = ImageProcessingMixin.get_image_processor_dict(name)
-        except OSError as error:
-            cause = "it has no preprocessor_config.json, which says how its pixels are scaled"
-            raise FvError(cause, "Save its image processor beside it.") from error
-    gain = np.full(3, settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1.0)
-    bias = np.full(3, -1.0 if settings.get("rescale_offset") else 0.0)
-    if settings.get("do_normalize", "image_mean" in settings):
-        deviation = np.array(settings["image_std"], np.float64)
-        if settings.get("include_top"):  # EfficientNet was trained with the division done twice
-            deviation = deviation**2
-        gain = gain / deviation
-        bias = (bias - settings["image_mean"]) / deviation
-    return Preprocessing(
-        side=_own_side(settings, config),
-        resampling=Image.Resampling(settings.get("resample", Image.Resampling.BICUBIC)),
-        gain=gain.astype(np.float32),
-        bias=bias.astype(np.float32),
-        blue_first=bool(settings.get("do_flip_channel_order")),
-    )
-
-
-def _own_side(settings: dict[str, Any], config: Any) -> int:
-    """The side of what the model's own preprocessing would hand to it."""
-    if "max_num_patches" in settings:
-        return math.isqrt(settings["max_num_patches"]) * settings["patch_size"]
-    size = settings.get("crop_size") if settings.get("do_center_crop") else None
-    size = size or settings.get("size") or config.image_size
-    if isinstance(size, dict):
-        size = [length for length in size.values() if length]
-    return int(np.min(size))

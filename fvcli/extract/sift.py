@@ -5,25 +5,35 @@ those of VLFeat's dense SIFT in its fast mode: the Gaussian window weighs whole 
 neighbouring descriptors can share their cells.
 
 The pyramid makes a cell cover 4 pixels of the image, then 5, 6.3, 8 and so on, and thins the grid to match.
+
+Threads gain only while NumPy is inside a call, so the calls are few and large. The levels are cut into tiles,
+the squares of 4 x 4 pixels between the centres of four cells, and all the tiles form one list. A tile shares
+its gradients among the cells at its corners, and a cell goes by the number of the tile above and left of it.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterator
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from PIL import Image
-from scipy.sparse import csr_array
 
-from fvcli.extract.extractor import Features, Size
+from fvcli.extract.extractor import Described, Loader
+from fvcli.extract.images import Loaded, Size, decode
+from fvcli.extract.options import ExtractOptions
+from fvcli.extract.pyramid import Pyramid
+from fvcli.io.source import Source
 
 DIRECTIONS = 8
 CELLS = 4  # along each side of a descriptor
 DIMS = CELLS * CELLS * DIRECTIONS
-CELL = 4  # pixels between the centres of a descriptor's cells
-STEP = 4  # pixels between descriptors
+CELL = 4  # pixels between the centres of cells, and also between descriptors
+TILE = CELL * CELL  # its pixels
 LEVELS_AN_OCTAVE = 3
 DEFAULT_SIZE = 640
 WINDOW = 2.0  # the Gaussian window's deviation, in cells
@@ -32,36 +42,71 @@ BYTE_SCALE = 512
 # A patch with a weaker gradient than this, in grey levels of 255, is flat: all it holds is the rounding of
 # float32, which scaling to unit length would pass off as texture.
 FLAT = 1e-3
-BYTES_A_PIXEL = 160  # at the finest level, with two blocks of results that wait to be written
+# arctan(t) / 45 degrees is t times this polynomial in t squared, to 2e-5 for t from -1 to 1. NumPy's own
+# arctangent takes one value at a time on most processors, and would be most of the work.
+ARCTANGENT = np.array([1.27305563, -0.42032920, 0.22840730, -0.10691357, 0.02577983], np.float32)
+SIGN_BIT = np.uint32(1 << 31)
+
+CHUNK = 4096  # tiles or descriptors in one call: few enough for the cache
+SCRATCH_BYTES = 16 << 20  # for one chunk, and for cached filters
+BYTES_A_PIXEL = 220  # of the image as it is described, with two results that wait to be written
 
 
 class DenseSift:
     dims = DIMS
     dtype = np.dtype(np.uint8)
     block_images = 1
-    held_bytes = 0
+    held_bytes = SCRATCH_BYTES
+    on_card = False
+    sees_brightness = False  # each descriptor is scaled to unit length
 
-    def __init__(self, size: int | None = None) -> None:
-        """Images are shrunk until their longer side is at most `size`, and never enlarged."""
-        self._longest = size or DEFAULT_SIZE
+    def __init__(self, options: ExtractOptions) -> None:
+        """Images are shrunk until they fit in the size, upright or on their side, and never enlarged."""
+        self._box = sorted(options.sides or (DEFAULT_SIZE, DEFAULT_SIZE))
+        self._of_thread = threading.local()
         self.origin: dict[str, Any] = {"descriptor": "dense SIFT"}
-        self.options: dict[str, Any] = {"size": self._longest}
+        self.options: dict[str, Any] = {"size": options.size or DEFAULT_SIZE}
 
     def task_bytes(self, size: Size) -> int:
-        return BYTES_A_PIXEL * math.prod(self._capped(size))
+        return SCRATCH_BYTES + BYTES_A_PIXEL * math.prod(self._fitted(size))
 
     def rows(self, size: Size) -> int:
-        levels = pyramid_sizes(self._capped(size))
-        return sum(len(_first_cells(width)) * len(_first_cells(height)) for width, height in levels)
+        return _count(self._fitted(size))
 
-    def prepare(self, image: Image.Image) -> np.ndarray:
-        return np.asarray(shrink(image.convert("F"), self._capped(image.size)))
+    def loader(self, bits: int | None) -> Loader:
+        return self.load
 
-    def describe(self, images: list[np.ndarray]) -> list[Features]:
-        return [describe_pyramid(grey) for grey in images]
+    def running(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
-    def _capped(self, size: Size) -> Size:
-        return _scaled(size, min(self._longest / max(size), 1))
+    def load(self, source: Source) -> Loaded:
+        image = decode(source)
+        size = self._fitted(image.size)
+        if size != image.size:  # Pillow widens its filter as it shrinks, which blurs away what would alias
+            grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)
+        else:
+            grey = image.convert("F") if image.mode == "RGB" else image
+        return Loaded(np.asarray(grey).astype(np.float32, copy=False), image.size)
+
+    def describe(self, images: list[Loaded]) -> Described:
+        [(grey, original)] = images
+        size = grey.shape[::-1]
+        if not _count(size):
+            return Described(
+                np.empty((0, DIMS), np.uint8), np.empty((0, 2), np.float32), np.array([original]), [0]
+            )
+        # Images often come in runs of one size, so each thread keeps its last plan.
+        plan = getattr(self._of_thread, "plan", None)
+        if plan is None or plan.size != size:
+            plan = self._of_thread.plan = Plan(pyramid_sizes(size))
+        values = plan.describe(grey)
+        keypoints = np.empty((len(values), 2), np.float32)
+        np.multiply(plan.centres, np.array(original)[:, None], out=keypoints.T, casting="same_kind")
+        return Described(values, keypoints, np.array([original]), [len(values)])
+
+    def _fitted(self, size: Size) -> Size:
+        shorter, longer = self._box
+        return _scaled(size, min(longer / max(size), shorter / min(size), 1))
 
 
 def _scaled(size: Size, factor: float) -> Size:
@@ -69,110 +114,192 @@ def _scaled(size: Size, factor: float) -> Size:
     return max(round(width * factor), 1), max(round(height * factor), 1)
 
 
-def shrink(image: Image.Image, size: Size) -> Image.Image:
-    """Pillow widens its filter as it shrinks, so this also blurs away what would alias."""
-    return image.resize(size, Image.Resampling.BILINEAR)
-
-
-def pyramid_sizes(size: Size) -> Iterator[Size]:
+def pyramid_sizes(size: Size) -> list[Size]:
     """From `size` down to the smallest that holds a descriptor."""
-    level = 0
-    while min(scaled := _scaled(size, 2 ** (-level / LEVELS_AN_OCTAVE))) > (CELLS - 1) * CELL:
-        yield scaled
-        level += 1
+    sizes = (_scaled(size, 2 ** (-level / LEVELS_AN_OCTAVE)) for level in itertools.count())
+    return list(itertools.takewhile(lambda scaled: _places(min(scaled)) > 0, sizes))
 
 
-def describe_pyramid(grey: np.ndarray) -> Features:
-    """The descriptors of `grey` (height, width; 0 to 255) at every level, the finest first."""
-    image = Image.fromarray(grey)
-    descriptors = [np.empty((0, DIMS), np.uint8)]
-    centres = [np.empty((0, 2))]
-    for size in pyramid_sizes(image.size):
-        level = describe_level(np.asarray(shrink(image, size)))
-        descriptors.append(level.descriptors)
-        centres.append(level.centres)
-    return Features(np.concatenate(descriptors), np.concatenate(centres))
+def _places(length: Any) -> Any:
+    """How many descriptors lie along a side. The first cell is centred on the first pixel."""
+    return (length - 1) // CELL + 1 - (CELLS - 1)
 
 
-def describe_level(grey: np.ndarray, cell: int = CELL, step: int = STEP) -> Features:
-    """The descriptors of `grey` (height, width; 0 to 255) at one scale, row by row."""
-    height, width = grey.shape
-    tops = _first_cells(height, cell, step)
-    lefts = _first_cells(width, cell, step)
-    # The centre of every cell of every descriptor lies on a grid of this pitch.
-    pitch = math.gcd(cell, step)
-    histograms = _pool(_direction_maps(grey), cell, pitch)  # (grid height, grid width, DIRECTIONS)
-    reach = (CELLS - 1) * cell // pitch + 1
-    patches = np.lib.stride_tricks.sliding_window_view(histograms, (reach, reach), axis=(0, 1))
-    patches = patches[:: step // pitch, :: step // pitch, :, :: cell // pitch, :: cell // pitch]
-    # (tops, lefts, DIRECTIONS, CELLS, CELLS) to a row for each descriptor, with directions running fastest.
-    values = np.array(patches.transpose(0, 1, 3, 4, 2), order="C").reshape(-1, DIMS)
-    values *= _window(cell)
-    middle = (CELLS - 1) * cell / 2 + 0.5  # pixel i covers i to i + 1
-    x, y = np.meshgrid((lefts + middle) / width, (tops + middle) / height)
-    return Features(_to_bytes(values), np.column_stack([x.ravel(), y.ravel()]))
+@lru_cache(1024)
+def _count(size: Size) -> int:
+    return sum(_places(width) * _places(height) for width, height in pyramid_sizes(size))
 
 
-def _first_cells(length: int, cell: int = CELL, step: int = STEP) -> np.ndarray:
-    """Along one side, the pixel at the centre of each descriptor's first cell."""
-    return np.arange(0, length - (CELLS - 1) * cell, step)
+class Plan:
+    """Where the tiles and descriptors of one size of image lie, and room to compute them. For one thread."""
+
+    def __init__(self, sizes: list[Size]) -> None:
+        self.size = sizes[0]
+        self._pyramid = Pyramid(sizes)
+        self._levels = np.zeros(self._pyramid.shape, np.float32)
+        stride = self._pyramid.shape[1]
+        widths, heights = np.array(sizes).T
+        tiles_across, tiles_down = _places(widths) + CELLS, _places(heights) + CELLS
+
+        level, row, column = _enumerate(tiles_down, tiles_across)
+        steps = np.arange(CELL)[:, None] - CELL  # the first tile lies outside, before the first cell
+        # Past an edge, the last pixel repeats. A pixel's place is the sum of one from each of these.
+        rows = (CELL * row + steps).clip(0, (heights - 1)[level]) + np.array(self._pyramid.tops)[level]
+        self._pixel_rows = stride * rows[:, None]  # (CELL, 1, tiles)
+        self._pixel_columns = (CELL * column + steps).clip(0, (widths - 1)[level])  # (CELL, tiles)
+        self._tile_below = np.arange(len(level)) + tiles_across[level]
+        first_tiles = np.cumsum([0, *(tiles_across * tiles_down)])
+
+        level, row, column = _enumerate(_places(heights), _places(widths))
+        across = tiles_across[level]
+        # (descriptors, CELLS): the first cell in each of a descriptor's rows of cells.
+        self._first_cells = (
+            first_tiles[level] + column + across * (row + np.arange(CELLS)[:, None])
+        ).T.copy()
+        middle = (CELLS - 1) * CELL / 2 + 0.5  # pixel i covers i to i + 1
+        # (2, descriptors): x and y, as shares of the image's width and height.
+        self.centres = np.array(
+            [(CELL * column + middle) / widths[level], (CELL * row + middle) / heights[level]]
+        )
+
+    def describe(self, grey: np.ndarray) -> np.ndarray:
+        """(descriptors, DIMS) of `grey` (height, width; 0 to 255): the finest level first, row by row."""
+        self._pyramid.fill(grey, self._levels)
+        cells = self._histograms()
+        # Four cells side by side are one run of bytes, which NumPy copies at once if it is one element.
+        run = np.dtype((np.void, CELLS * cells[0].nbytes))
+        runs = np.ndarray(len(cells) - CELLS + 1, run, cells, strides=cells.strides[:1])
+        descriptors = np.empty((len(self._first_cells), DIMS), np.uint8)
+        for chunk in _chunks(len(descriptors)):
+            _to_bytes(runs[self._first_cells[chunk]].view(np.float32), out=descriptors[chunk])
+        return descriptors
+
+    def _histograms(self) -> np.ndarray:
+        """(cells, DIRECTIONS). Those that go by a level's last row or column of tiles mean nothing."""
+        stride = self._levels.shape[1]
+        pixels = self._levels.ravel()
+        # Both start at the first pixel inside the border. They are twice the gradient.
+        across = pixels[stride + 2 :] - pixels[stride:-2]
+        down = pixels[2 * stride + 1 :] - pixels[1 : -2 * stride]
+        tiles = len(self._tile_below)
+        corners = np.empty((4, DIRECTIONS, tiles), np.float32)
+        for chunk in _chunks(tiles):
+            places = (self._pixel_rows[..., chunk] + self._pixel_columns[:, chunk]).reshape(TILE, -1)
+            shares = _signed_shares(across.take(places, mode="clip"), down.take(places, mode="clip"))
+            np.matmul(TO_CORNERS, shares, out=corners[..., chunk].swapaxes(0, 1))
+        # A cell is the lower right corner of its own tile, the lower left of the next, and so on.
+        upper_left, upper_right, lower_left, lower_right = corners.reshape(4, -1)
+        lower_right[:-1] += lower_left[1:]
+        upper_right[:-1] += upper_left[1:]
+        from_above, from_below = corners[3].T @ TO_DIRECTIONS, corners[1].T @ TO_DIRECTIONS
+        from_above += from_below.take(self._tile_below, axis=0, mode="clip")
+        return from_above
 
 
-def _direction_maps(grey: np.ndarray) -> np.ndarray:
-    """(height, width, DIRECTIONS): each pixel's gradient, shared between the two nearest directions."""
-    down, across = (gradient.ravel() for gradient in np.gradient(grey.astype(np.float32, copy=False)))
-    strength = np.sqrt(down * down + across * across)
-    direction = np.arctan2(down, across) * np.float32(DIRECTIONS / (2 * np.pi))
-    below = np.floor(direction)
-    upper_share = (direction - below) * strength
-    lower = below.astype(np.intp)
-    wrap = DIRECTIONS - 1  # as a mask, this takes a remainder faster than % does
-    starts = np.arange(0, grey.size * DIRECTIONS, DIRECTIONS)
-    maps = np.zeros(grey.size * DIRECTIONS, np.float32)
-    maps[starts + (lower & wrap)] = strength - upper_share
-    maps[starts + ((lower + 1) & wrap)] = upper_share
-    return maps.reshape(*grey.shape, DIRECTIONS)
+def _enumerate(downs: np.ndarray, acrosses: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The level, row and column of every place in grids of these heights and widths, in reading order."""
+    level_of_row = np.arange(len(downs)).repeat(downs)
+    lengths = acrosses[level_of_row]
+    rows = np.arange(len(lengths)) - (downs.cumsum() - downs)[level_of_row]
+    columns = np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)
+    return level_of_row.repeat(lengths), rows.repeat(lengths), columns
 
 
-def _pool(maps: np.ndarray, cell: int, pitch: int) -> np.ndarray:
-    """The average of `maps` around every `pitch`th pixel, down and then across."""
-    for _ in range(2):
-        length, breadth, _ = maps.shape
-        averages = _tents(length, cell, pitch) @ maps.reshape(length, -1)
-        maps = averages.reshape(-1, breadth, DIRECTIONS).swapaxes(0, 1)
-    return maps
+def _chunks(count: int) -> list[slice]:
+    """Of nearly one length, so that no call is made for a small remainder."""
+    parts = max(round(count / CHUNK), 1)
+    return [slice(count * part // parts, count * (part + 1) // parts) for part in range(parts)]
 
 
-def _tents(length: int, cell: int, pitch: int) -> csr_array:
-    """A row of weights for every `pitch`th pixel, which fall to 0 a `cell` away and sum to 1.
+def _signed_shares(dx: np.ndarray, dy: np.ndarray) -> np.ndarray:
+    """Share each gradient between the two nearest directions. It overwrites `dx` and `dy`.
 
-    That is SIFT's bilinear sharing of a pixel among cells. Past the border, the last pixel repeats.
+    One of the two is an axis and the other a diagonal. Sorting the shares into eight directions would take a
+    branch for each pixel. So they get the gradient's signs instead, and TO_DIRECTIONS sorts their sums.
     """
-    offsets = np.arange(1 - cell, cell)
-    pixels = np.clip(np.arange(0, length, pitch)[:, None] + offsets, 0, length - 1)
-    weights = np.tile((cell - np.abs(offsets)) / cell**2, len(pixels)).astype(np.float32)
-    starts = np.arange(0, pixels.size + 1, len(offsets))
-    return csr_array((weights, pixels.ravel(), starts), shape=(len(pixels), length))
+    shares = np.empty((DIRECTIONS, *dx.shape), np.float32)
+    horizontal, vertical, diagonal, strength, angle, square = (shares[i] for i in (0, 1, 2, 3, 4, 5))
+    bits = shares.view(np.uint32)
+
+    x, y = np.abs(dx, out=horizontal), np.abs(dy, out=vertical)
+    # The tangent of the angle from the diagonal, which runs from -1 along the x axis to 1 along the y axis.
+    tangent = np.subtract(y, x, out=diagonal)
+    x += y
+    x += np.float32(1e-20)  # for pixels with no gradient
+    tangent /= x
+    np.square(tangent, out=square)
+    np.multiply(square, ARCTANGENT[-1], out=angle)
+    for coefficient in ARCTANGENT[-2:0:-1]:
+        angle += coefficient
+        angle *= square
+    angle += ARCTANGENT[0]
+    angle *= tangent
+
+    np.square(dx, out=strength)
+    strength += np.square(dy, out=square)
+    np.sqrt(strength, out=strength)
+    signed_axis = np.multiply(angle, strength, out=vertical)
+    axis = np.abs(signed_axis, out=square)
+    np.subtract(strength, axis, out=diagonal)
+    np.subtract(axis, signed_axis, out=horizontal)  # twice the share, or zero
+    vertical += axis
+
+    x_sign, y_sign = dx.view(np.uint32), dy.view(np.uint32)
+    x_sign &= SIGN_BIT
+    y_sign &= SIGN_BIT
+    np.bitwise_xor(bits[0:3:2], x_sign, out=bits[3:5])
+    np.bitwise_xor(bits[1:3], y_sign, out=bits[5:7])
+    np.bitwise_xor(bits[4], y_sign, out=bits[7])
+    return shares
 
 
-def _window(cell: int) -> np.ndarray:
+def _to_directions() -> np.ndarray:
+    """(signed shares, DIRECTIONS), for directions from the x axis towards the y axis.
+
+    With s = 1 or -1, (1 + s * sign) / 2 keeps the pixels whose sign is s, and drops the others.
+    """
+    matrix = np.zeros((DIRECTIONS, DIRECTIONS), np.float32)
+    for direction, (x, y) in enumerate(
+        [(1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1)]
+    ):
+        h, v, d = y == 0, x == 0, x * y != 0  # horizontal, vertical or diagonal
+        matrix[:, direction] = [h, v, d, h * x, d * x, v * y, d * y, d * x * y]
+    return matrix / 4 / 2  # for the halves above, and since the differences were twice the gradient
+
+
+def _to_corners() -> np.ndarray:
+    """(4, TILE): SIFT's bilinear sharing of a tile's pixels among its corners, both in reading order."""
+    along_a_side = np.array([CELL - np.arange(CELL), np.arange(CELL)]) / CELL**2
+    return np.kron(along_a_side, along_a_side).astype(np.float32)
+
+
+def _window() -> np.ndarray:
     """(DIMS,): the mean of the Gaussian window over each value's cell."""
     centres = np.arange(CELLS) - (CELLS - 1) / 2
-    distances = centres[:, None] + np.arange(1 - cell, cell) / cell
+    distances = centres[:, None] + np.arange(1 - CELL, CELL) / CELL
     means = np.exp(-0.5 * (distances / WINDOW) ** 2).mean(axis=1)
     return np.outer(means, means).repeat(DIRECTIONS).astype(np.float32)
 
 
-def _to_bytes(values: np.ndarray) -> np.ndarray:
-    """Scale to unit length, clip, scale again and round. Flat patches give zeros. It overwrites `values`."""
-    lengths = _lengths(values)
+TO_DIRECTIONS = _to_directions()
+TO_CORNERS = _to_corners()
+WINDOW_WEIGHTS = _window()
+
+
+def _to_bytes(values: np.ndarray, out: np.ndarray) -> None:
+    """Weigh, scale to unit length, clip, scale again and round. Flat patches give zeros."""
+    values *= WINDOW_WEIGHTS
+    lengths = np.sqrt(np.vecdot(values, values))
     # Clipping at a share of the length saves the first scaling, which the second would undo.
-    np.minimum(values, CEILING * lengths, out=values)
-    scales = np.divide(BYTE_SCALE, _lengths(values), out=np.zeros_like(lengths), where=lengths > FLAT)
-    values *= scales
+    ceilings = CEILING * lengths
+    np.minimum(values, ceilings[:, None], out=values)
+    scales = BYTE_SCALE / np.where(lengths > FLAT, np.sqrt(np.vecdot(values, values)), np.float32(np.inf))
+    values *= scales[:, None]
+    sharp = np.flatnonzero(ceilings * scales > 255)  # few have a value that a byte cannot hold
+    values[sharp] = np.minimum(values[sharp], 255)
     values += 0.5
-    return np.minimum(values, 255, out=values).astype(np.uint8)
+    np.copyto(out, values, casting="unsafe")
 
 
-def _lengths(values: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("nd,nd->n", values, values))[:, None]
+def describe_level(*arguments: Any, **settings: Any) -> Any:  # going
+    return __import__("plain_sift").describe_level(*arguments, **settings)
