@@ -77,6 +77,8 @@ def test_the_fused_finish(method, parts, mean_share):
     varying = (np.arange(19) != 7).astype("f4")
     centre = random.normal(100, 1, 19)
     scales = random.random(19)
+    raw = values.copy()
+    mixture.means[0, 7] = values[:, 7] = 100  # what the kernel is to make of a column that never varied
     scorer = scorer_by(method, mixture)
 
     score = score_of(scorer, values).astype(float)
@@ -92,7 +94,7 @@ def test_the_fused_finish(method, parts, mean_share):
 
     found = np.full((1, len(expected)), np.nan, "f4")
     improvement = FusedOptions(varying, *parts, mean_share, centre, scales)
-    assert 0 < scorer.improved(ScoreBatch.of([Rows(values)]), improvement, found)[0] < 1e-3
+    assert 0 < scorer.improved(ScoreBatch.of([Rows(raw)]), improvement, found)[0] < 1e-3
     assert_allclose(found[0], expected / np.linalg.norm(expected), atol=2e-6)
 
 
@@ -131,6 +133,17 @@ def test_the_root_of_a_row_beyond_float32_is_right_or_flagged(row):
     assert_allclose(scorer.prepare(Preprocess(root=True), rows).values ** 2, [[0.75, 0.25]], rtol=1e-3)
     values, errors = scorer.scores(ScoreBatch(rows, np.array([0, 1]), preprocess=Preprocess(root=True)))
     assert np.isnan(errors).all() or np.allclose(values[0, 1:3] ** 2, [0.75, 0.25])
+
+
+def test_flat_patches_do_not_send_an_item_to_float64():
+    """Their rows and their component's mean are zero, so its entries are zero without any error."""
+    random = np.random.default_rng(0)
+    means = np.vstack([np.zeros(8), random.normal(1, 0.05, (4, 8))])
+    variances = np.vstack([np.full(8, 1e-6), np.full((4, 8), 1e-3)])
+    scorer = scorer_by(SparseLayout, Diagonal(np.array([0.02, *[0.245] * 4]), means, variances))
+    values = np.vstack([np.zeros((500, 8)), random.normal(1, 0.05, (500, 8))]).astype("f4")
+    batch = ScoreBatch.of([Rows(values)], rounded=True)
+    assert scorer.improved(batch, FusedOptions(np.ones(8, "f4")), np.empty((1, 85), "f4")) < 2.5e-4
 
 
 def test_the_moments_of_parts_add_up():

@@ -113,6 +113,8 @@ static void read_model(Call *call, PyObject *layout) {
     READ(peaks, width);
     READ(root_weights, components);
     READ(blurs, components);
+    READ(row_blurs, components);
+    READ(first_mean, padded_dims);
     READ(standard, components * 2 * padded_dims);
     if (model->dense) {
         READ(panels, width * 2 * dims);
@@ -299,6 +301,8 @@ static PyObject *encode(PyObject *Py_UNUSED(module), PyObject *args, PyObject *k
     finish.rounded = rounded;
     finish.improved = improved;
     call.work.wants_row_sum = finish.mean_share;
+    for (size_t d = 0; finish.varying && d < dims; d++)
+        if (!finish.varying[d]) call.work.varying = finish.varying;
     const bool *parts = finish.parts;
     size_t length = components * (parts[WEIGHTS] + dims * (parts[MEANS] + parts[VARIANCES]));
     size_t error_count = improved ? 1 : length;

@@ -45,6 +45,8 @@ typedef struct {
     const float *peaks;         /* (K') */
     const double *root_weights; /* (K) */
     const float *blurs;         /* (K) */
+    const float *row_blurs;     /* (K) */
+    const float *first_mean;    /* (D') */
     const float *standard;      /* (K, 2, D') */
 
     const float *panels; /* (K' / PANEL, D, 2, PANEL), for the dense method */
@@ -108,6 +110,7 @@ typedef struct {
     float *pairs;    /* (K'): how many pairs were kept */
     double *row_sum; /* (D'): of the weighted rows themselves, if `wants_row_sum` */
     bool wants_row_sum;
+    const float *varying; /* (D): 0 for a column that is to be set to its mean; or NULL, if none is */
 
     /* For one tile. */
     float *prepared;     /* (TILE, D): the result of the steps */

@@ -88,7 +88,7 @@ INLINE void estimate_errors(const Work *work, const Finish *finish, size_t k, fl
 
     /* Relative to the sum of its terms' sizes, a sum's rounding grows with the root of the rows in a tile. */
     float sum_rounding = EPSILON * (1 + sqrtf(lower(work->total_weight, TILE)) * 7 / 16);
-    float blurred = finish->rounded ? blur * mass : 0;
+    float blurred = finish->rounded ? model->row_blurs[k] * mass : 0;
     float scale = 1 / model->root_weights[k];
     errors[WEIGHTS] = (Error){
         .least = scale * (moved_share * mass + dropped + lower(EPSILON * mass, work->unsure[k])),

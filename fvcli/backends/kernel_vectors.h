@@ -151,8 +151,13 @@ INLINE void load_row(const Rows *rows, size_t row, size_t dims, const float *ori
 /* Loads the GROUP rows of the tile from `row` on. Those past the input's end repeat its last row. */
 INLINE void load_group(Work *work, const Rows *rows, size_t row) {
     const Model *model = work->model;
-    for (size_t r = row; r < row + GROUP; r++)
-        load_row(rows, fewer(r, rows->count - 1), model->dims, model->origin, work->tile + r * work->stride);
+    const float *varying = work->varying, *mean = model->first_mean;
+    for (size_t r = row; r < row + GROUP; r++) {
+        float *restrict x = work->tile + r * work->stride;
+        load_row(rows, fewer(r, rows->count - 1), model->dims, model->origin, x);
+        if (varying) /* by arithmetic, so that a value which is not finite still shows */
+            for (size_t d = 0; d < model->dims; d++) x[d] = x[d] * varying[d] + mean[d] * (1 - varying[d]);
+    }
     /* Ask for the next group now, so that it arrives while this one is computed. */
     size_t next = (row + GROUP) * rows->row_bytes;
     size_t end = fewer(next + fewer(GROUP * rows->row_bytes, 2048), rows->count * rows->row_bytes);

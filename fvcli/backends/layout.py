@@ -22,7 +22,7 @@ SPARSE_FAR = 4
 # costs a quarter. So the two are even when a quarter of the pairs are kept.
 DENSE_SHARE = 0.25
 KEPT_NATS = 16  # a component this far under a row's best is still kept for many such rows
-PROBES = 64
+PROBES = 16
 
 
 def layout_for(mixture: Diagonal, temperature: float, instruction_set: int) -> Layout:
@@ -41,8 +41,9 @@ def kept_share(mixture: Diagonal, temperature: float) -> float:
     probes = slice(None, None, math.ceil(mixture.components / PROBES))
     means = mixture.means - centre_of(mixture)
     precisions = 1 / mixture.variances
+    weighted = means * precisions
     squares = (means[probes] ** 2 + mixture.variances[probes]) @ precisions.T
-    distances = squares - 2 * means[probes] @ (means * precisions).T + (means**2 * precisions).sum(axis=1)
+    distances = squares - 2 * means[probes] @ weighted.T + _dots(means, weighted)
     scores = (mixture.log_peaks - distances / 2) / temperature + np.log(mixture.weights)
     kept = scores > scores.max(axis=1, keepdims=True) - KEPT_NATS
     return float(np.average(kept.mean(axis=1), weights=mixture.weights[probes]))
@@ -76,9 +77,14 @@ class Layout:
         self.peaks = _padded((peaks - self.reference) * LOG2_E, fill=-np.inf)
         # What turns sums about the anchors into sums about the means, in deviations.
         means = mixture.means - origin
-        self.standard = _padded(np.stack([(anchors - means) / mixture.deviations, 1 / mixture.deviations], 1))
+        inverses = 1 / mixture.deviations
+        self.standard = _pairs((anchors - means) * inverses, inverses)
         # How far rounding to float32 moves a component's mean, or a row near it, in its deviations.
-        self.blurs = (EPSILON / 2 * np.sqrt((means**2 / mixture.variances).mean(axis=1))).astype(np.float32)
+        self.blurs = (EPSILON / 2 * _root_mean_squares(means * inverses)).astype(np.float32)
+        # Zero does not round. SIFT's flat patches are all zeros, and get a component whose mean is zero.
+        from_zero = _root_mean_squares(mixture.means * inverses)
+        self.row_blurs = np.minimum(self.blurs, from_zero).astype(np.float32)
+        self.first_mean = _padded(means[0])  # every component has this in a column that never varied
 
 
 class DenseLayout(Layout):
@@ -116,20 +122,22 @@ class SparseLayout(Layout):
         super().__init__(mixture, temperature, instruction_set, origin, anchors)
         self.rounding = 2 + math.sqrt(mixture.dims) / 16
         precisions = LOG2_E / (2 * temperature) / mixture.variances
-        self.gaussians = _padded(np.stack([anchors, precisions], axis=1))
+        self.gaussians = _pairs(anchors, precisions)
 
         centre = (centre_of(mixture) - origin).astype(np.float32)
         scale = scale_of(mixture).astype(np.float32)
         self.centre = _padded(centre)
         self.scale = _padded(scale)
         m = (means - centre) * scale
-        p = precisions / scale / scale
-        vectors = np.stack([2 / self.balance * m * p, -p], axis=2)  # (K, D, 2)
-        lengths = np.sqrt(np.einsum("kdi,kdi->k", vectors, vectors)) / UNIT
+        p = precisions * scale.astype(np.float64) ** -2
+        linear = m * p
+        self.bases = _padded(self.peaks[: self.components] - _dots(linear, m), fill=-np.inf)
+        linear *= 2 / self.balance
+        lengths = np.sqrt(_dots(linear, linear) + _dots(p, p)) / UNIT
         self.lengths = _padded(lengths)
-        self.bases = _padded(self.peaks[: self.components] - (p * m * m).sum(axis=1), fill=-np.inf)
-        pairs = np.rint(vectors / lengths[:, None, None]).astype(np.int16)
-        pairs = np.pad(pairs, [(0, 0), (0, -mixture.dims % STEP), (0, 0)])
+        pairs = np.zeros((self.components, self.dims + -self.dims % STEP, 2), np.int16)
+        pairs[:, : self.dims, 0] = np.rint(linear * (1 / lengths[:, None]))
+        pairs[:, : self.dims, 1] = np.rint(p * (-1 / lengths[:, None]))
         self.coefficients = _in_panels(pairs.view(np.int32)[:, :, 0])
 
 
@@ -146,6 +154,23 @@ class Steps:
         self.origin = None if origin is None else np.ascontiguousarray(origin, np.float64)
         self.projects = projection is not None
         self.axes = None if projection is None else _in_panels(projection.astype(np.float32))
+
+
+def _dots(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.einsum("kd,kd->k", a, b)
+
+
+def _root_mean_squares(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(_dots(rows, rows) / rows.shape[1])
+
+
+def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Two arrays (K, D) as (K, 2, D'), in float32."""
+    components, dims = first.shape
+    result = _aligned((components, 2, dims + -dims % PANEL), np.dtype(np.float32))
+    result[:, 0, :dims] = first
+    result[:, 1, :dims] = second
+    return result
 
 
 def _padded(array: np.ndarray, fill: float = 0) -> np.ndarray:

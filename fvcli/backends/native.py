@@ -71,6 +71,7 @@ class NativeBackend(Backend):
 class NativeScorer(Scorer):
     mixture: Diagonal
     approximate = True
+    pins_constant = True
 
     def __init__(self, mixture: Diagonal, temperature: float = 1.0) -> None:
         super().__init__(mixture, temperature)

@@ -11,8 +11,8 @@ import math
 import sys
 from typing import NamedTuple
 
+from fvcli.batch import piece_rows
 from fvcli.engine import limits
-from fvcli.engine.plan import piece_rows
 from fvcli.errors import FvError
 
 log = logging.getLogger("fvcli")

@@ -9,24 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.batch import Rows
+from fvcli.batch import Rows, piece_rows
 from fvcli.errors import FvError
 from fvcli.io.read.items import Item
 from fvcli.io.shards import Shard
 
-# The most of one item that is read and computed at once.
-PIECE_ROWS = 8192
-PIECE_VALUES = 1 << 20
 # Eight or more for each of 64 threads, so that few stand idle while the last blocks end.
 AIMED_BLOCKS = 512
 SHARD_BLOCKS = 128  # where shards may be cut. Stored shards depend on it, so it must never change.
 MAX_BLOCK_PIECES = 64
 MOST_BLOCK_ITEMS = 4096
 FAR_APART = 256  # rows: a sample thinner than this is read row by row
-
-
-def piece_rows(dims: int) -> int:
-    return min(PIECE_ROWS, PIECE_VALUES // max(dims, 1))
 
 
 class Span(NamedTuple):
@@ -101,11 +94,11 @@ class Block(NamedTuple):
                 else:
                     yield (piece.read(counts) for piece in span.pieces())
 
-    def pieces(self) -> Iterator[Rows]:
+    def pieces(self, counts: bool = False) -> Iterator[Rows]:
         """Its rows in pieces, with short items joined."""
         waiting: list[Rows] = []
         count = 0
-        for piece in chain.from_iterable(self.read()):
+        for piece in chain.from_iterable(self.read(counts)):
             length, dims = piece.values.shape
             if count + length > piece_rows(dims):
                 yield Rows.join(waiting)

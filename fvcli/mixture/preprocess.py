@@ -8,6 +8,7 @@ import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.errors import FvError
+from fvcli.mixture.axes import leading_axes
 from fvcli.mixture.moments import Moments
 
 # Data further than this from zero, in its smallest kept deviation, is centred before it is projected.
@@ -73,17 +74,13 @@ def signed_root(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def principal_axes(moments: Moments, dims: int, whiten: bool) -> tuple[np.ndarray, np.ndarray]:
     """The projection (dims, input dimensions) and the origin of PCA, from the full moments of all rows."""
-    variances, axes = np.linalg.eigh(moments.per_mass(moments.scatter)[0])  # the smallest first
-    rank = int((variances > 1e-13 * variances[-1]).sum())  # the rest is rounding
+    variances, axes = leading_axes(moments.per_mass(moments.scatter)[0], dims)
+    rank = int((variances > 1e-13 * variances[0]).sum())  # the rest is rounding
     if dims > rank:
         cause = f"--pca {dims} asks for more than the {rank} dimensions that the data spans"
         raise FvError(cause, "Lower --pca.")
-    deviations = np.sqrt(variances[::-1][:dims])
-    axes = axes.T[::-1][:dims]
-    # An axis has no sign of its own. Making its largest entry positive gives the same one everywhere.
-    largest = axes[np.arange(dims), np.abs(axes).argmax(axis=1)]
-    axes = axes * np.sign(largest)[:, None]
-    projection = axes / deviations[:, None] if whiten else axes
+    deviations = np.sqrt(variances)
+    projection = np.ascontiguousarray((axes / deviations if whiten else axes).T)
     # Vectors do not depend on the origin. Zero saves a pass, and keeps flat patches exactly zero.
     mean = moments.mean[0]
     far = np.linalg.norm(mean) > FAR_FROM_ZERO * deviations[-1]
