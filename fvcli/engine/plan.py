@@ -48,9 +48,9 @@ class Span(NamedTuple):
             return Span(self.item, self.start + start, self.start + stop)
         return Span(self.item, 0, stop - start, self.picks[start:stop])
 
-    def parts(self, most_rows: int) -> Iterator[Span]:
-        starts = range(0, self.rows, most_rows)
-        return (self.part(start, min(start + most_rows, self.rows)) for start in starts)
+    def parts(self, max_rows: int) -> Iterator[Span]:
+        starts = range(0, self.rows, max_rows)
+        return (self.part(start, min(start + max_rows, self.rows)) for start in starts)
 
     def pieces(self) -> Iterator[Span]:
         return self.parts(piece_rows(self.item.dims))
@@ -110,7 +110,7 @@ class Block(NamedTuple):
             yield Rows.join(waiting)
 
 
-def neighbours(spans: list[Span], most_rows: int) -> list[list[Span]]:
+def neighbours(spans: list[Span], max_rows: int) -> list[list[Span]]:
     """`spans` in lists that each take one read: a span alone, or whole items that follow each other in an
     array. Reading the first item past its own end then gives them all."""
     lists: list[list[Span]] = []
@@ -125,7 +125,7 @@ def neighbours(spans: list[Span], most_rows: int) -> list[list[Span]]:
             lists[-1].append(span)
         else:
             lists.append([span])
-            room = most_rows
+            room = max_rows
         room -= item.rows
         following = (array, item.first + item.rows) if joinable else None
     return lists
@@ -157,19 +157,21 @@ def block_rows(rows: int, dims: int, aimed_blocks: int = AIMED_BLOCKS) -> int:
     return piece * min(max(rows // (aimed_blocks * piece), 1), MAX_BLOCK_PIECES)
 
 
-def cut(spans: list[Span], most_rows: int, most_items: int = MOST_BLOCK_ITEMS) -> list[Block]:
-    """Short spans share a block. A long one gets blocks of its own."""
+def cut(
+    spans: list[Span], max_rows: int, max_items: int = MOST_BLOCK_ITEMS, whole_rows: int = 0
+) -> list[Block]:
+    """Short spans share a block. A long one gets several, or one if it has at most `whole_rows`."""
     blocks: list[list[Span]] = []
     room = -1  # in the last block; even an empty span does not fit in -1
     for span in spans:
         rows = span.rows
-        if rows > most_rows:
-            blocks += [[part] for part in span.parts(most_rows)]
+        if rows > max(max_rows, whole_rows):
+            blocks += [[part] for part in span.parts(max_rows)]
             room = -1
             continue
-        if rows > room or len(blocks[-1]) == most_items:
+        if rows > room or len(blocks[-1]) == max_items:
             blocks.append([])
-            room = most_rows
+            room = max_rows
         blocks[-1].append(span)
         room -= rows
     return [Block(number, own) for number, own in enumerate(blocks)]
