@@ -69,7 +69,7 @@ def test_short_items_that_are_all_alike_need_none():
 
 
 @pytest.mark.parametrize(
-    ("rows", "need", "temperature", "share"), [(64, 90, 10, 0), (64, 200, 200, 0.5), (16, 90, 90, 0.5)]
+    ("rows", "need", "temperature", "share"), [(64, 90, 14, 0.1), (64, 200, 200, 0.5), (16, 90, 90, 0.5)]
 )
 def test_long_items_that_lie_only_a_little_apart_are_only_warmed(rows, need, temperature, share):
     random = np.random.default_rng(0)

@@ -20,14 +20,13 @@ from fvcli.mixture.moments import Moments
 # The first widens the variances and warms a little, which costs a search nothing. SIFT, MFCCs and views of
 # one corridor lie under 30 and need none. Views of one walk, and textures in middle layers, lie at 80 to 100.
 WARMING = 40, 80
-WARM = 10  # the temperature that it reaches
-# The second raises the temperature in full and adds the mean. Last layers of unlike images, which lie at 160
-# and over, need it to classify. It would cost the walk 6 points of recall.
+WARM, WARM_SHARE = 14, 0.1  # the temperature that it reaches, and the share of the item's mean
+# The second raises the temperature and the mean's share in full. Last layers of unlike images, at 160
+# and over, need it to classify. It would cost the walk 5 points of recall.
 HEATING = 105, 160
 FEW_ROWS = 32  # one component can own all of a shorter item, so those take both steps at once
 MIN_COLUMNS = 128  # in fewer columns, items that lie as far apart in each count as much as in these
 MEAN_SHARE = 0.5  # of a wholly softened vector's squared length
-POOLED_SHARE = 0.5  # no wholly softened variance is under this share of its column's pooled one
 
 SPARSE = 0.25  # a column is sparse if a smaller share of its values than this is not zero
 SPARSE_SHARE = 0.1  # of its scale, under which no variance of a sparse column falls
@@ -73,7 +72,7 @@ class Softening:
             temperature=float(f"{temperature:.3g}"),
             activity=activity,
             one_unit=bool(many and _comparable(sizes[varying & (sizes > 0)])),
-            share=MEAN_SHARE * round(heat, 2),
+            share=round(WARM_SHARE * strength + (MEAN_SHARE - WARM_SHARE) * heat, 2),
         )
 
     @property
@@ -113,7 +112,8 @@ class Softening:
         """`mixture` with no tiny variances, each of which would swamp the rest of a vector."""
         moments = _moments(mixture)
         pooled = moments.diagonal.sum(axis=0)
-        floor = POOLED_SHARE * self.strength * pooled
+        # Wide variances spread a row over the components, as heat does. So they give way as that comes in.
+        floor = (self.strength - self.mean_share) * pooled
         sparse = (self.activity < SPARSE) | self.one_unit
         floor = np.maximum(floor, np.where(sparse, SPARSE_SHARE * self.scales(mixture), 0))
         least = moments.per_mass(moments.diagonal).min(axis=0)
