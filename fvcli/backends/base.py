@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from fvcli.backends.diagonal import CHECKED_REACH, in_float32_range, near_origin
 from fvcli.backends.encoder import BatchEncoder
 from fvcli.backends.full import full_scorer
-from fvcli.backends.products import DOUBLE_PRECISION_REACH, NUMPY, Arrays, ProductScorer
+from fvcli.backends.products import DOUBLE_PRECISION_REACH, ProductScorer
 from fvcli.backends.scorer import Scorer
 from fvcli.backends.vlad import VladScorer
 from fvcli.batch import Rows
@@ -26,15 +24,11 @@ class Backend:
     runs_on_workers = True  # whether its scorers can be sent to a cluster
     device = "cpu"  # as PyTorch names it: where extract runs a network
 
-    @property
-    def arrays(self) -> Arrays:
-        return NUMPY
-
     def encoder(self, recipe: Recipe) -> BatchEncoder:
         """What turns batches of raw rows into vectors. It owns their size and their preprocessing."""
         if recipe.options.sums_offsets:
             return BatchEncoder(recipe, VladScorer(recipe.mixture), self.double)
-        backend = self.in_double() if _magnifies_errors(recipe) else self
+        backend = self.in_double() if recipe.magnifies_errors else self
         scorer = backend.scorer(recipe.mixture, recipe.temperature)
         return BatchEncoder(recipe, scorer, double=not scorer.approximate)
 
@@ -48,19 +42,13 @@ class Backend:
 
     def diagonal_scorer(self, mixture: Diagonal, temperature: float) -> Scorer:
         if self.double:
-            return ProductScorer(
-                mixture, temperature, float32=False, reach=DOUBLE_PRECISION_REACH, arrays=self.arrays
-            )
+            return ProductScorer(mixture, temperature, float32=False, reach=DOUBLE_PRECISION_REACH)
         float32 = in_float32_range(mixture) and near_origin(mixture, temperature, CHECKED_REACH)
-        return ProductScorer(mixture, temperature, float32=float32, arrays=self.arrays)
+        return ProductScorer(mixture, temperature, float32=float32)
 
     def prepare(self, preprocess: Preprocess, rows: Rows, double: bool = False) -> Rows:
         """The rows after `preprocess`."""
         return preprocess.apply(rows, double)
-
-    def dot_products(self, left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-        """Write left (M, F) @ right (N, F)' to `out`."""
-        np.matmul(left, right.T, out=out)
 
     def in_double(self) -> Backend:
         return replace(self, double=True)
@@ -68,20 +56,3 @@ class Backend:
     def details(self) -> dict[str, str]:
         """What `fvcli info` says of it."""
         return {}
-
-    def cache_room(self, memory: int) -> int:
-        """The bytes of rows that may be kept between iterations, given `memory` on the host."""
-        return memory
-
-    def keep(self, rows: Rows) -> Rows:
-        """`rows` in the form in which they wait for the next iteration."""
-        return rows
-
-
-def _magnifies_errors(recipe: Recipe) -> bool:
-    """Whether float32 would miss the promise for nearly every item, so that it is not worth a try."""
-    options = recipe.options
-    # Without the weights part, a component that the item barely touches is all error, and is scaled up to 1.
-    scales_components = options.norm == "intra" and "weights" not in options.parts
-    # A posterior of 2^-29 is left out. Its square root is 4e-5, but its cube root is 1e-3.
-    return recipe.whitener is not None or scales_components or options.power < 0.5

@@ -16,12 +16,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fvcli.backends.scorer import FusedOptions, ScoreBatch, Scorer
-from fvcli.batch import PIECE_ROWS, PIECE_VALUES, Batch, Rows, piece_rows
+from fvcli.batch import Batch, Rows, piece_rows
 from fvcli.encode.options import PRESETS
 from fvcli.encode.recipe import Recipe
 from fvcli.mixture.preprocess import Preprocess
 
 SCORE_VALUES = 1 << 20  # of the cells' scores, held at once. A larger pyramid reads its item again.
+BATCH_BYTES = 8 << 20  # of rows, as they are stored
+BATCH_ROWS = 1 << 16
 RESULT_VALUES = 1 << 20  # of vectors, from one batch, unless a single vector is longer
 
 
@@ -30,7 +32,8 @@ class BatchLimits(NamedTuple):
 
     rows: int
     items: int
-    item_rows: int  # a longer item goes into no batch, and is given in pieces of this many rows
+    item_rows: int  # a longer item goes into no batch
+    piece_rows: int  # but is given in pieces of this many rows
 
 
 @dataclass
@@ -69,17 +72,19 @@ class BatchEncoder:
 
     @property
     def needs_finite_rows(self) -> bool:
-        """Whether rows must be checked first. If not, a value that is not finite makes the error NaN."""
-        return bool(self.recipe.row_model.constant) or not self.scorer.approximate
+        """Whether a batch must be checked first. If not, a value that is not finite makes the error NaN."""
+        overwrites = bool(self.recipe.row_model.constant) and (not self.fused or self._prepares_first)
+        return overwrites or not self.scorer.approximate
 
     def limits(self, itemsize: int) -> BatchLimits:
         """For values of `itemsize` bytes. Each batch holds the GIL for a while, so it is large."""
         dims = self.recipe.model.input_dims
-        return BatchLimits(
-            rows=min(2 * PIECE_VALUES // dims, 4 * PIECE_ROWS),
-            items=max(RESULT_VALUES // self.recipe.length, 1),
-            item_rows=piece_rows(dims),
-        )
+        piece = piece_rows(dims)
+        items = max(RESULT_VALUES // self.recipe.length, 1)
+        if not self.fused or self._prepares_first:  # NumPy then makes wider copies of the rows
+            return BatchLimits(2 * piece, items, item_rows=piece, piece_rows=piece)
+        rows = min(BATCH_BYTES // (dims * itemsize), BATCH_ROWS)
+        return BatchLimits(rows, items, item_rows=rows, piece_rows=piece)
 
     def task_bytes(self, rows: int, itemsize: int) -> int:
         """What a thread holds for a batch of that many `rows`, or for an item's piece, beside the vectors."""
@@ -195,7 +200,9 @@ class BatchEncoder:
         """Whether the rows need work that the scorer does not do as it goes."""
         model = self.recipe.row_model
         steps = model.preprocess
-        return bool(model.constant) or (steps.changes_rows and not self.scorer.prepares(steps))
+        if model.constant and not self.scorer.pins_constant:
+            return True
+        return steps.changes_rows and not self.scorer.prepares(steps)
 
     def _score_batch(self, batch: Batch) -> ScoreBatch:
         steps = self.recipe.row_model.preprocess

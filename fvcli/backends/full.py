@@ -28,11 +28,11 @@ FLOAT64_REACH = 1e9
 DOUBLE_PRECISION_REACH = 1e4
 # The terms cost as much to build as a few components cost to score directly, and must fit in a cache.
 DIMS_PER_COMPONENT = 12
-MOST_DIMS = 160
+MAX_DIMS = 160
 # Terms and scores held at once. float32 gains more from fewer, longer calls than from a level-2 cache.
 TILE_VALUES = {np.float32: 1 << 19, np.float64: 1 << 17}
-LEAST_TILE_ROWS = 128
-MOST_TILE_ROWS = 4096
+MIN_TILE_ROWS = 128
+MAX_TILE_ROWS = 4096
 # Log-posteriors are raised to these, which keeps subnormal numbers out of the products.
 LOWEST_FLOAT32_SCORE = -60
 LOWEST_FLOAT64_SCORE = -300
@@ -40,7 +40,7 @@ LOWEST_FLOAT64_SCORE = -300
 
 def full_scorer(mixture: Full, temperature: float = 1.0, *, double: bool = False) -> Scorer:
     """The faster of the products and the family's own formulas."""
-    if mixture.dims > min(DIMS_PER_COMPONENT * mixture.components, MOST_DIMS):
+    if mixture.dims > min(DIMS_PER_COMPONENT * mixture.components, MAX_DIMS):
         return Scorer(mixture, temperature)
     return FullScorer(mixture, temperature, float32=not double, double=double)
 
@@ -115,7 +115,7 @@ class FullScorer(Scorer):
         """
         mixture = self.mixture
         components, width = self._coefficients.shape
-        step = int(np.clip(TILE_VALUES[self._dtype] // (width + components), LEAST_TILE_ROWS, MOST_TILE_ROWS))
+        step = int(np.clip(TILE_VALUES[self._dtype] // (width + components), MIN_TILE_ROWS, MAX_TILE_ROWS))
         room = np.empty(width * min(step, len(values)), self._dtype)
         for start in range(0, len(values), step):
             tile = slice(start, start + step)

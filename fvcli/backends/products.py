@@ -1,4 +1,4 @@
-"""A diagonal mixture as two matrix products, on NumPy's arrays or on PyTorch's.
+"""A diagonal mixture as two matrix products.
 
 Let u = (x - origin) scale, and call (u, u^2, 1) a row's *terms*. Expanding the square in a Gaussian gives
 
@@ -16,7 +16,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,51 +29,28 @@ from fvcli.backends.diagonal import (
     scale_of,
     trustworthy,
 )
-from fvcli.backends.scorer import Assignment, Improvement, Piece, Scorer, Scores
+from fvcli.backends.scorer import Assignment, FusedOptions, ScoreBatch, Scorer, Scores
 from fvcli.batch import Rows
 from fvcli.encode.options import PARTS
 from fvcli.mixture.gaussian import Diagonal
 from fvcli.mixture.moments import Moments
 
-Array = Any  # NumPy's or PyTorch's
-
+HELD_VALUES = 1 << 18  # terms, posteriors and sums at once: about a level-2 cache
 FLOAT64_REACH = 1e7  # leaves nine digits
 DOUBLE_PRECISION_REACH = 1e4  # leaves twelve, for --precision double
-MOST_TILE_ROWS = 512  # summed in the working type before the sums move to float64
+MAX_TILE_ROWS = 512  # summed in the working type before the sums move to float64
 SUM_ROUNDING = 8 * EPSILON  # of such a sum, relative to the sum of its terms' sizes
 # Log-posteriors are raised to these, which keeps subnormal numbers out of the products.
 LOWEST_FLOAT32_SCORE = -45
 LOWEST_FLOAT64_SCORE = -600
 
 
-class Arrays:
-    """Where the products run. This is NumPy, and cuda.py has PyTorch, whose functions have the same names."""
-
-    library: Any = np
-    held_values = 1 << 18  # terms, posteriors and sums at once: about a level-2 cache
-
-    def put(self, array: Array) -> Array:
-        return array
-
-    def put_indices(self, indices: np.ndarray) -> Array:
-        return indices
-
-    def get(self, array: Array) -> np.ndarray:
-        return array
-
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return np.empty(shape, dtype)
-
-
-NUMPY = Arrays()
-
-
-class Sums(NamedTuple):
+class SpanSums(NamedTuple):
     """For each of S spans, in float64, under weights with a mean of 1."""
 
-    terms: Array  # (S, K, 2D + 1): of g times the terms
-    unsure: Array  # (S, K): of g (1 - g), which is how far a posterior moves with its score
-    log_likelihood: Array  # (S,), less the reference
+    terms: np.ndarray  # (S, K, 2D + 1): of g times the terms
+    unsure: np.ndarray  # (S, K): of g (1 - g), which is how far a posterior moves with its score
+    log_likelihood: np.ndarray  # (S,), less the reference
 
 
 class ProductScorer(Scorer):
@@ -87,17 +64,14 @@ class ProductScorer(Scorer):
         *,
         float32: bool,
         reach: float = FLOAT64_REACH,
-        arrays: Arrays = NUMPY,
     ) -> None:
         super().__init__(mixture, temperature)
         self.approximate = float32
         self._holds_moments = not float32 or near_origin(mixture, temperature)
-        self._arrays = arrays
-        self._dtype = arrays.library.float32 if float32 else arrays.library.float64
+        self._dtype: type = np.float32 if float32 else np.float64
         self._lowest = LOWEST_FLOAT32_SCORE if float32 else LOWEST_FLOAT64_SCORE
-        working = np.float32 if float32 else np.float64
-        origin = origin_of(mixture).astype(working)
-        scale = scale_of(mixture).astype(working)
+        origin = origin_of(mixture).astype(self._dtype)
+        scale = scale_of(mixture).astype(self._dtype)
 
         # A row's offset from a mean, in deviations, is z = u stretch + shift.
         stretches = 1 / (mixture.deviations * scale)
@@ -121,30 +95,27 @@ class ProductScorer(Scorer):
         linear = -stretches * shifts / temperature
         square = -stretches * stretches / (2 * temperature)
 
-        def put(array: np.ndarray) -> Array:
-            return arrays.put(array.astype(working, copy=False))
-
-        self._origin = put(origin)
-        self._scale = put(scale)
-        self._stretches = put(stretches)
-        self._shifts = put(shifts)
-        self._peaks = put(peaks)
-        self._coefficients = put(np.column_stack([linear, square, constants]))
-        self._root_weights = arrays.put(np.sqrt(mixture.weights))
-        self._direct_means = put(mixture.means[direct])
-        self._direct_deviations = put(mixture.deviations[direct])
+        self._origin = self._working(origin)
+        self._scale = self._working(scale)
+        self._stretches = self._working(stretches)
+        self._shifts = self._working(shifts)
+        self._peaks = self._working(peaks)
+        self._coefficients = self._working(np.column_stack([linear, square, constants]))
+        self._root_weights = np.sqrt(mixture.weights)
+        self._direct_means = self._working(mixture.means[direct])
+        self._direct_deviations = self._working(mixture.deviations[direct])
 
     @cached_property
     def in_float64(self) -> Scorer:
         if not self.approximate:
             return self
-        return ProductScorer(self.mixture, self.temperature, float32=False, arrays=self._arrays)
+        return ProductScorer(self.mixture, self.temperature, float32=False)
 
     @staticmethod
     def bytes_for(mixture: Diagonal) -> int:
         """A tile and a span's sums in float64, with their temporaries."""
-        tile = _most_tile_rows(mixture) * (mixture.components + 2 * mixture.dims)
-        return 8 * (3 * max(tile, Arrays.held_values) + 6 * mixture.components * (1 + 2 * mixture.dims))
+        tile = _max_tile_rows(mixture) * (mixture.components + 2 * mixture.dims)
+        return 8 * (3 * max(tile, HELD_VALUES) + 6 * mixture.components * (1 + 2 * mixture.dims))
 
     @property
     def task_bytes(self) -> int:
@@ -155,8 +126,8 @@ class ProductScorer(Scorer):
         if not self._holds_moments:
             return self.in_float64.piece_moments(rows)
         count = len(rows.values)
-        ((_, sums),) = self._sums(Piece.of([rows]))
-        terms = self._arrays.get(sums.terms[0])
+        ((_, sums),) = self._sums(ScoreBatch.of([rows]))
+        terms = sums.terms[0]
         first, second = np.split(terms[:, :-1], 2, axis=1)
         moments = Moments.about(self._anchors, terms[:, -1], first * self._units, second * self._units**2)
         likelihood = float(sums.log_likelihood[0]) + count * self._reference
@@ -166,123 +137,116 @@ class ProductScorer(Scorer):
         return moments.scaled(rows.total / count)
 
     @np.errstate(all="ignore")
-    def scores(self, piece: Piece) -> Scores:
+    def scores(self, batch: ScoreBatch) -> Scores:
         components, dims = self.mixture.means.shape
         dtype = np.float32 if self.approximate else np.float64
-        values = np.empty((piece.span_count, components * (1 + 2 * dims)), dtype)
+        values = np.empty((batch.span_count, components * (1 + 2 * dims)), dtype)
         errors = np.empty_like(values)
-        for spans, sums in self._sums(piece):
-            entries, own_errors = self._standardise(sums, piece.rounded)
-            values[spans] = self._arrays.get(self._joined(entries))
+        for spans, sums in self._sums(batch):
+            entries, own_errors = self._standardise(sums, batch.rounded)
+            values[spans] = self._joined(entries)
             if self.approximate:
-                errors[spans] = self._arrays.get(self._joined(own_errors))
-        values = own_entries(self.mixture, piece, values)
-        return Scores(values, own_entries(self.mixture, piece, errors) if self.approximate else None)
+                errors[spans] = self._joined(own_errors)
+        values = own_entries(self.mixture, batch, values)
+        return Scores(values, own_entries(self.mixture, batch, errors) if self.approximate else None)
 
     @np.errstate(all="ignore")
-    def improved(self, piece: Piece, improvement: Improvement, out: np.ndarray) -> np.ndarray:
-        xp = self._arrays.library
-        relative_errors = np.empty(piece.span_count)
-        varying = self._arrays.put(improvement.varying)
-        wanted = [improvement.has_weights, improvement.has_means, improvement.has_variances]
-        for spans, sums in self._sums(piece):
-            entries, errors = self._standardise(sums, piece.rounded)
+    def improved(self, batch: ScoreBatch, options: FusedOptions, out: np.ndarray) -> np.ndarray:
+        relative_errors = np.empty(batch.span_count)
+        varying = options.varying
+        wanted = [options.has_weights, options.has_means, options.has_variances]
+        for spans, sums in self._sums(batch):
+            entries, errors = self._standardise(sums, batch.rounded)
             roots = {}
             squared_length = squared_error = 0
             for part, own, error in compress(zip(PARTS, entries, errors, strict=True), wanted):
                 counted = 1 if part == "weights" else varying
                 sizes = abs(own)
                 sizes *= counted
-                squared_length += sizes.sum(axis=(1, 2), dtype=xp.float64)
+                squared_length += sizes.sum(axis=(1, 2), dtype=np.float64)
                 if self.approximate:
                     # The root of s moves by error / (2 sqrt|s|), or by sqrt(error) if s is under its error.
                     error *= counted
                     squares = error * (error / (3 * sizes + error + 1e-30))
-                    squared_error += squares.sum(axis=(1, 2), dtype=xp.float64)
-                roots[part] = xp.copysign(xp.sqrt(sizes), own)
-            scale = _inverse_root(xp, squared_length)
-            if improvement.mean_share:
-                copies = self._mean_copies(sums, improvement)
-                roots["means"] += copies * self._working(xp.sqrt(squared_length))[:, None, None]
-                squares = sum((part * part).sum(axis=(1, 2), dtype=xp.float64) for part in roots.values())
-                scale = _inverse_root(xp, squares)
+                    squared_error += squares.sum(axis=(1, 2), dtype=np.float64)
+                roots[part] = np.copysign(np.sqrt(sizes), own)
+            scale = _inverse_root(squared_length)
+            if options.mean_share:
+                copies = self._mean_copies(sums, options)
+                roots["means"] += copies * self._working(np.sqrt(squared_length))[:, None, None]
+                squares = sum((part * part).sum(axis=(1, 2), dtype=np.float64) for part in roots.values())
+                scale = _inverse_root(squares)
             vectors = self._joined(list(roots.values()))
             vectors *= self._working(scale)[:, None]
-            out[spans] = self._arrays.get(vectors)
-            relative = xp.where(xp.isfinite(squared_length), squared_error**0.5 * scale, math.nan)
-            relative_errors[spans] = self._arrays.get(relative)
+            out[spans] = vectors
+            relative = np.where(np.isfinite(squared_length), squared_error**0.5 * scale, math.nan)
+            relative_errors[spans] = relative
         return relative_errors
 
-    def _mean_copies(self, sums: Sums, improvement: Improvement) -> Array:
+    def _mean_copies(self, sums: SpanSums, options: FusedOptions) -> np.ndarray:
         """(S, K, D): what `Recipe.add_mean` adds to the means part of a unit vector."""
-        xp = self._arrays.library
-        put = self._arrays.put
         pooled = sums.terms.sum(axis=1)  # a row's posteriors sum to 1
         mean = (
-            pooled[:, : self.mixture.dims] / xp.clip(pooled[:, -1:], 1e-300, None) / self._scale
+            pooled[:, : self.mixture.dims] / np.clip(pooled[:, -1:], 1e-300, None) / self._scale
             + self._origin
         )
-        direction = (mean - put(improvement.mean_centre)) * put(improvement.mean_scales)
-        length = math.sqrt(improvement.mean_share / (1 - improvement.mean_share))
-        direction *= length * _inverse_root(xp, (direction * direction).sum(axis=1, keepdims=True))
+        direction = (mean - options.mean_centre) * options.mean_scales
+        length = math.sqrt(options.mean_share / (1 - options.mean_share))
+        direction *= length * _inverse_root((direction * direction).sum(axis=1, keepdims=True))
         return self._working(direction)[:, None, :] * self._working(self._root_weights)[:, None]
 
     @np.errstate(all="ignore")
     def posteriors(self, values: np.ndarray) -> np.ndarray:
         if self.approximate:
             return self.in_float64.posteriors(values)
-        own = self._arrays.put(values)
-        return self._arrays.get(self._posteriors(own, self._terms(own))[0].T)
+        own = values
+        return self._posteriors(own, self._terms(own))[0].T
 
     @np.errstate(all="ignore")
     def assign(self, values: np.ndarray) -> Assignment:
         if self.approximate:  # one product, where nothing would tell of its errors
             return self.in_float64.assign(values)
-        xp = self._arrays.library
-        get = self._arrays.get
         assignment = Assignment(np.empty(len(values), np.int64), np.empty(len(values)), np.empty(len(values)))
-        step = max(self._arrays.held_values // (self.mixture.components + 2 * self.mixture.dims), 32)
+        step = max(HELD_VALUES // (self.mixture.components + 2 * self.mixture.dims), 32)
         for start in range(0, len(values), step):
             tile = slice(start, start + step)
-            own = self._arrays.put(values[tile])
+            own = values[tile]
             posteriors, likelihoods = self._posteriors(own, self._terms(own))
-            assignment.components[tile] = get(posteriors.argmax(axis=0))
-            assignment.posteriors[tile] = get(xp.amax(posteriors, axis=0))
-            assignment.log_likelihoods[tile] = get(likelihoods) + self._reference
+            assignment.components[tile] = posteriors.argmax(axis=0)
+            assignment.posteriors[tile] = np.amax(posteriors, axis=0)
+            assignment.log_likelihoods[tile] = likelihoods + self._reference
         return assignment
 
-    def _sums(self, piece: Piece) -> Iterator[tuple[list[int], Sums]]:
-        """The sums of the piece's spans, some at a time, with those spans' places.
+    def _sums(self, batch: ScoreBatch) -> Iterator[tuple[list[int], SpanSums]]:
+        """The sums of the batch's spans, some at a time, with those spans' places.
 
         Spans of about one length are padded to one shape (tiles, height), and multiplied together. That
         shape depends on the span alone, so its sums do not depend on its neighbours.
         """
-        arrays = self._arrays
         components, dims = self.mixture.means.shape
-        lengths = np.diff(piece.edges)
-        values = arrays.put(piece.rows.values)
+        lengths = np.diff(batch.offsets)
+        values = batch.rows.values
         weights = np.ones(len(values))
-        if piece.rows.weights is not None:
-            weights = piece.rows.weights / piece.mean_weights().repeat(lengths)
+        if batch.rows.weights is not None:
+            weights = batch.rows.weights / batch.mean_weights().repeat(lengths)
         by_shape = defaultdict(list)
         for span, length in enumerate(lengths.tolist()):
-            by_shape[_padded_shape(length, _most_tile_rows(self.mixture))].append(span)
+            by_shape[_padded_shape(length, _max_tile_rows(self.mixture))].append(span)
         for (tiles, height), alike in by_shape.items():
             tile_values = height * (components + 2 * dims) + components * 2 * dims
-            tiles_at_once = max(arrays.held_values // tile_values, 1)
+            tiles_at_once = max(HELD_VALUES // tile_values, 1)
             spans_at_once = max(tiles_at_once // tiles, 1)
             for start in range(0, len(alike), spans_at_once):
                 spans = alike[start : start + spans_at_once]
                 # The padding repeats a span's last row, with no weight.
-                last = piece.edges[1:][spans, None, None] - 1
-                wanted = piece.edges[spans, None, None] + np.arange(tiles * height).reshape(tiles, height)
+                last = batch.offsets[1:][spans, None, None] - 1
+                wanted = batch.offsets[spans, None, None] + np.arange(tiles * height).reshape(tiles, height)
                 rows = np.minimum(wanted, last)
-                own_weights = arrays.put(weights[rows] * (wanted <= last))
-                yield spans, self._add_tiles(values, arrays.put_indices(rows), own_weights, tiles_at_once)
+                own_weights = weights[rows] * (wanted <= last)
+                yield spans, self._add_tiles(values, rows, own_weights, tiles_at_once)
 
-    def _add_tiles(self, values: Array, rows: Array, weights: Array, step: int) -> Sums:
+    def _add_tiles(self, values: np.ndarray, rows: np.ndarray, weights: np.ndarray, step: int) -> SpanSums:
         """Over the `rows` (S, tiles, height) of `values` and their `weights`, `step` tiles at a time."""
-        xp = self._arrays.library
         dims = self.mixture.dims
         sums = unsure = likelihood = 0
         for start in range(0, rows.shape[1], step):
@@ -298,49 +262,47 @@ class ProductScorer(Scorer):
                 g = (weighted[:, :, k] * (posteriors[:, :, k] > math.exp(self._lowest + 1)))[..., None]
                 tile_sums[:, :, k, :dims] = (g * z).sum(axis=2)
                 tile_sums[:, :, k, dims:-1] = (g * z * z).sum(axis=2)
-            sums += tile_sums.sum(axis=1, dtype=xp.float64)
+            sums += tile_sums.sum(axis=1, dtype=np.float64)
             likelihood += (own_weights * likelihoods).sum(axis=(1, 2))
             if self.approximate:
                 posteriors -= 1
                 unsure -= (weighted[..., None, :] @ posteriors[..., None]).sum(axis=(1, 3, 4))
-        return Sums(sums, unsure, likelihood)
+        return SpanSums(sums, unsure, likelihood)
 
-    def _terms(self, values: Array) -> Array:
+    def _terms(self, values: np.ndarray) -> np.ndarray:
         """(..., N, 2D + 1), from rows (..., N, D) of any type."""
         dims = self.mixture.dims
         u = self._working(values - self._origin)
         u *= self._scale
-        terms = self._arrays.empty((*values.shape[:-1], 2 * dims + 1), self._dtype)
+        terms = np.empty((*values.shape[:-1], 2 * dims + 1), self._dtype)
         terms[..., :dims] = u
         u *= u
         terms[..., dims:-1] = u
         terms[..., -1] = 1
         return terms
 
-    def _direct_offsets(self, values: Array, place: int) -> Array:
+    def _direct_offsets(self, values: np.ndarray, place: int) -> np.ndarray:
         return (values - self._direct_means[place]) / self._direct_deviations[place]
 
-    def _posteriors(self, values: Array, terms: Array) -> tuple[Array, Array]:
+    def _posteriors(self, values: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(..., K, N), and the rows' log-likelihoods (..., N) in float64, less the reference."""
-        xp = self._arrays.library
         # Rows run along the last axis, so that the softmax works on long contiguous runs.
         scores = self._coefficients @ terms.swapaxes(-1, -2)
         for place, k in enumerate(self._direct):
             z = self._direct_offsets(values, place)
             scores[..., k, :] = self._peaks[k] - (z * z).sum(axis=-1) / (2 * self.temperature)
-        best = xp.amax(scores, axis=-2, keepdims=True)
+        best = np.amax(scores, axis=-2, keepdims=True)
         scores -= best
-        xp.exp(xp.clip(scores, self._lowest, 0, out=scores), out=scores)
+        np.exp(np.clip(scores, self._lowest, 0, out=scores), out=scores)
         totals = scores.sum(axis=-2, keepdims=True)
         scores *= 1 / totals
-        return scores, (best + xp.log(xp.asarray(totals, dtype=xp.float64)))[..., 0, :]
+        return scores, (best + np.log(np.asarray(totals, dtype=np.float64)))[..., 0, :]
 
-    def _standardise(self, sums: Sums, rounded: bool) -> tuple[list[Array], list[Array]]:
+    def _standardise(self, sums: SpanSums, rounded: bool) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """For each part, its entries (S, K, 1 or D) of the score, and in float32 their likely errors.
 
         kernel_finish.h explains the formulas. Here the terms that cancel are also in the posteriors' scores.
         """
-        xp = self._arrays.library
         dims = self.mixture.dims
         root = self._root_weights
         mass = sums.terms[:, :, -1]
@@ -360,7 +322,7 @@ class ProductScorer(Scorer):
             return entries, [None] * len(PARTS)
 
         mass = terms[:, :, -1:]
-        per_mass = 1 / xp.clip(mass, 1e-30, None)
+        per_mass = 1 / np.clip(mass, 1e-30, None)
         about_mean = abs(z_squared)
         handled = y_squared + mass * self._shifts * self._shifts
         distance = handled.sum(axis=2, keepdims=True) * per_mass / (2 * self.temperature)
@@ -368,40 +330,40 @@ class ProductScorer(Scorer):
         moved = self._working(sums.unsure)[:, :, None] * score_error
         moved += self._working(total)[:, :, None] * math.exp(self._lowest)
         blurred = self._blurs * mass if rounded else 0
-        offsets = xp.sqrt(about_mean * per_mass)  # a typical |z|
+        offsets = np.sqrt(about_mean * per_mass)  # a typical |z|
         errors = [
             moved + SUM_ROUNDING * mass,
-            moved * offsets + SUM_ROUNDING * xp.sqrt(mass * handled) + blurred,
+            moved * offsets + SUM_ROUNDING * np.sqrt(mass * handled) + blurred,
             moved * (offsets * offsets + 1) + SUM_ROUNDING * (handled + mass) + 2 * blurred * offsets,
         ]
         return entries, [error * scale for error in errors]
 
     @cached_property
-    def _blurs(self) -> Array:
+    def _blurs(self) -> np.ndarray:
         """(K, D): how far rounding to float32 moves a row near a component's mean, in its deviations."""
         blurs = EPSILON / 2 * np.abs(self.mixture.means) / self.mixture.deviations
-        return self._arrays.put(blurs.astype(np.float32))
+        return blurs.astype(np.float32)
 
-    def _working(self, array: Array) -> Array:
-        return self._arrays.library.asarray(array, dtype=self._dtype)
+    def _working(self, array: np.ndarray) -> np.ndarray:
+        return np.asarray(array, dtype=self._dtype)
 
-    def _joined(self, parts: list[Array]) -> Array:
+    def _joined(self, parts: list[np.ndarray]) -> np.ndarray:
         """(S, length), from parts (S, K, ...)."""
-        return self._arrays.library.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
 
-def _inverse_root(xp: Any, squares: Array) -> Array:
+def _inverse_root(squares: np.ndarray) -> np.ndarray:
     """1 / sqrt(squares), but zeros stay as they are."""
-    return xp.where(squares > 0, squares**-0.5, squares)
+    return np.where(squares > 0, squares**-0.5, squares)
 
 
-def _most_tile_rows(mixture: Diagonal) -> int:
-    return min(max(Arrays.held_values // (2 * mixture.components), 64), MOST_TILE_ROWS)
+def _max_tile_rows(mixture: Diagonal) -> int:
+    return min(max(HELD_VALUES // (2 * mixture.components), 64), MAX_TILE_ROWS)
 
 
-def _padded_shape(rows: int, most_height: int) -> tuple[int, int]:
+def _padded_shape(rows: int, max_height: int) -> tuple[int, int]:
     """Tiles and a height that hold `rows`. The height is rounded up a little, so that few shapes occur."""
-    tiles = math.ceil(rows / most_height)
+    tiles = math.ceil(rows / max_height)
     height = math.ceil(rows / tiles)
     grain = 1 << max(height.bit_length() - 4, 0)
     return tiles, grain * math.ceil(height / grain)

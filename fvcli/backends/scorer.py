@@ -29,10 +29,6 @@ class ScoreBatch(NamedTuple):
         return cls(*Batch.of(spans), share, rounded)
 
     @property
-    def edges(self) -> np.ndarray:
-        return self.offsets
-
-    @property
     def span_count(self) -> int:
         return len(self.offsets) - 1
 
@@ -63,7 +59,6 @@ class FusedOptions(NamedTuple):
 
 
 Piece = ScoreBatch
-Improvement = FusedOptions
 
 
 class Assignment(NamedTuple):
@@ -81,6 +76,7 @@ class Scorer:
     # makes that estimate NaN. The caller then decides whether to turn to `in_float64`.
     approximate = False
     fuses = False  # whether it offers `improved`
+    pins_constant = False  # whether `improved` itself sets aside the values in columns that are not `varying`
 
     def __init__(self, mixture: Mixture, temperature: float = 1.0) -> None:
         self.mixture = mixture

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,9 +119,20 @@ class Encoder:
         # Part of an item sends back all its sums, so it should have read several times as much.
         piece = plan.piece_rows(dims)
         worth_a_part = piece * math.ceil(4 * recipe.options.cells * recipe.mixture.length / (piece * dims))
-        max_rows = max(plan.block_rows(catalog.rows, dims), worth_a_part)
+        part_rows = max(plan.block_rows(catalog.rows, dims), worth_a_part)
+        max_rows = plan.block_rows(sum(item.rows for item in items), dims)
         max_items = min(self.batches.limits(8).items, plan.MOST_BLOCK_ITEMS)
-        return plan.cut(plan.whole(items), max_rows, max_items)
+
+        def is_long(item: Item) -> bool:
+            return item.rows > part_rows and item.rows > self.batches.limits(item.dtype.itemsize).item_rows
+
+        blocks = []
+        for long, alike in groupby(items, is_long):
+            spans = plan.whole(list(alike))
+            blocks += (
+                plan.cut(spans, part_rows) if long else plan.cut(spans, max_rows, max_items, sys.maxsize)
+            )
+        return [block._replace(number=number) for number, block in enumerate(blocks)]
 
     def vectors(
         self, catalog: Catalog, blocks: list[plan.Block], machine: Machine
@@ -163,7 +175,7 @@ class Encoder:
         limits = self.batches.limits(batch.rows.values.itemsize)
 
         def encode_item(batches: BatchEncoder, place: int) -> float:
-            pieces = partial(batch.take(place, place + 1).rows.pieces, limits.item_rows)
+            pieces = partial(batch.take(place, place + 1).rows.pieces, limits.piece_rows)
             return batches.encode_item(pieces, lengths[place], vectors[place])
 
         for places in _batch_places(lengths, limits):
@@ -177,6 +189,11 @@ class Encoder:
                 cause = f"item {name}: its descriptors are not finite, or its vector overflows {self.dtype}"
                 raise FvError(cause, "Check its values and their units.")
         return vectors
+
+    def batch_bytes(self, rows: int) -> int:
+        """What `encode_batch` holds for one item of that many rows in float32, with its vector."""
+        work = self.batches.task_bytes(min(rows, self.batches.limits(4).rows), 4)
+        return work + self.recipe.length * self.dtype.itemsize
 
     def __call__(self, block: plan.Block) -> Encoded:
         """One task."""
@@ -255,7 +272,8 @@ class Encoder:
         """Part of an item, or all of it. Each piece may overwrite the one before."""
         item = span.item
         dtype = item.dtype
-        for part in span.parts(self.batches.limits(dtype.itemsize).item_rows):
+        checked = checked or bool(self.recipe.row_model.constant)  # preparing overwrites those columns
+        for part in span.parts(self.batches.limits(dtype.itemsize).piece_rows):
             out = self.batches.buffer(part.rows, dtype, reads=1)
             yield item.read(part.start, part.stop, self.recipe.mixture.discrete, checked, out)
 

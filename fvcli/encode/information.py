@@ -18,7 +18,7 @@ from fvcli.mixture import quadrature
 from fvcli.mixture.base import Mixture
 from fvcli.progress import progress
 
-MOST_ENTRIES = 4096  # of a vector whose full information is estimated
+MAX_ENTRIES = 4096  # of a vector whose full information is estimated
 TILE_VALUES = 1 << 20  # of scores, held at once
 NEGLIGIBLE = 1e-10  # of the largest eigenvalue
 log = logging.getLogger("fvcli")
@@ -31,8 +31,8 @@ def bytes_needed(recipe: Recipe) -> int:
     scores = 8 * 8 * max(TILE_VALUES, recipe.model.mixture.length)  # a tile of them, and its temporaries
     if recipe.options.diagonal:
         return scores
-    if length > MOST_ENTRIES:
-        cause = f"the information would be {length} x {length}; the limit is {MOST_ENTRIES}"
+    if length > MAX_ENTRIES:
+        cause = f"the information would be {length} x {length}; the limit is {MAX_ENTRIES}"
         raise FvError(cause, "Add --diagonal to use its diagonal, or choose fewer --parts.")
     # Two halves, their mean, its eigenvectors and LAPACK's workspace.
     return scores + 7 * 8 * length**2

@@ -59,6 +59,15 @@ class Recipe:
         return self.softening.mean_share if self.softening and room else 0.0
 
     @property
+    def magnifies_errors(self) -> bool:
+        """Whether float32 would miss the promise for nearly every item, so that it is not worth a try."""
+        options = self.options
+        # Without the weights part, a component that the item barely touches is all error, and is scaled to 1.
+        scales_components = options.norm == "intra" and "weights" not in options.parts
+        # A posterior of 2^-29 is left out. Its square root is 4e-5, but its cube root is 1e-3.
+        return self.whitener is not None or scales_components or options.power < 0.5
+
+    @property
     def recorded(self) -> dict[str, Any]:
         """As a file holds it. Vectors of one model mix if this is the same."""
         return self.options.recorded() | {

@@ -15,10 +15,7 @@ from fvcli.errors import FvError
 from fvcli.io.source import MachineError
 
 # The types that go to the card as they are. PyTorch lacks operations on NumPy's other unsigned integers.
-TENSOR_TYPES = {
-    np.dtype(name): getattr(torch, name)
-    for name in ("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-}
+TENSOR_TYPES = tuple(map(np.dtype, ("u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
 
 
 class CardFull(MachineError):
@@ -41,12 +38,17 @@ def is_card(device: str) -> bool:
     return device.startswith("cuda")
 
 
+def as_tensor(array: np.ndarray | torch.Tensor) -> torch.Tensor:
+    """`array` in its own type and its own memory, where PyTorch allows."""
+    if isinstance(array, torch.Tensor):
+        return array
+    dtype = array.dtype if array.dtype in TENSOR_TYPES else np.float64
+    return torch.from_numpy(np.require(array, dtype, ["C", "W", "A"]))
+
+
 def to_device(array: np.ndarray | torch.Tensor, device: str) -> torch.Tensor:
-    """`array` on `device`, in its own type if PyTorch has it. It waits for the copy."""
-    if isinstance(array, np.ndarray):
-        dtype = array.dtype if array.dtype in TENSOR_TYPES else np.float64
-        array = torch.from_numpy(np.require(array, dtype, ["C", "W", "A"]))
-    return array.to(device)
+    """It waits for the copy."""
+    return as_tensor(array).to(device)
 
 
 @contextmanager
