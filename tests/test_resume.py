@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import shutil
 import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -12,9 +13,9 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from in_process import in_process
 from support import command, fails, run, save_hdf5, save_mixture, save_packed
 
-from fvcli.errors import FvError
 from fvcli.io.write import checkpoint
 from fvcli.io.write.checkpoint import Checkpoint
 from fvcli.io.write.publish import Output
@@ -23,6 +24,7 @@ JOBS = {
     "fit-gmm": "fit-gmm x.h5 --init m.npz --tol 0 --max-iter 12 --threads 1",
     "encode": "encode x.h5 -m m.npz --on-error skip --threads 1",
 }
+PRELOADED = ("fvcli", "numpy", "scipy", "h5py", "threadpoolctl")
 FOLDER = Path("out.h5.resume")
 
 
@@ -55,7 +57,7 @@ def interrupt(monkeypatch):
     def kill():
         raise Killed
 
-    def run_with(job, action=kill):
+    def run_with(job, action=kill, saying=None):
         saves = Counter()
 
         def save(*arguments, real=Checkpoint.save, **options):
@@ -66,7 +68,7 @@ def interrupt(monkeypatch):
 
         with monkeypatch.context() as patch, suppress(Killed):
             patch.setattr(Checkpoint, "save", save)
-            run(job)
+            fails(job, saying=saying) if saying else run(job)
         assert saves["done"] >= 3
 
     return run_with
@@ -147,8 +149,7 @@ def test_a_change_behind_a_link_drops_it_too(job, interrupt):
 
 
 def test_an_input_that_changes_under_the_job_is_named(job, interrupt):
-    with pytest.raises(FvError, match=r"x\.h5.* changed while the job ran"):
-        interrupt(job, lambda: swap_input(1))
+    interrupt(job, lambda: swap_input(1), saying="x.h5 changed while the job ran")
     assert not os.path.exists("out.h5")
 
 
@@ -164,8 +165,7 @@ def test_two_live_jobs_never_share_a_checkpoint(job, interrupt):
 
 @pytest.mark.parametrize("job", ["encode"], indirect=True)
 def test_rows_that_are_cut_under_the_job_are_not_published(job, interrupt):
-    with pytest.raises(FvError, match="damaged while the job ran"):
-        interrupt(job, lambda: os.truncate(next(FOLDER.glob("*.rows")), 0))
+    interrupt(job, lambda: os.truncate(next(FOLDER.glob("*.rows")), 0), saying="damaged while the job ran")
     assert "starts again" in run(job).stderr
     assert_finished()
 
@@ -189,17 +189,16 @@ def test_jobs_that_cannot_resume(model, sift):
 
 def run_in_child(job):
     checkpoint.MIN_INTERVAL = checkpoint.WORK_PER_SAVE = 0
+    os.fsync = lambda descriptor: None  # only a loss of power could tell, and the wait is most of a run
     Path("started").touch()
-    try:
-        Path("messages").write_text(run(job).stderr)
-    except FvError as error:
-        Path("error").write_text(str(error))
+    done = in_process(command(job))
+    Path("error" if done.returncode else "messages").write_text(done.stderr)
 
 
 def start(job):
     """A real process, forked from one that has the imports done."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "fvcli.encode.run", "fvcli.fit.run"])
+    context.set_forkserver_preload(["pytest", *(name for name in sys.modules if name.startswith(PRELOADED))])
     for name in ("started", "messages", "error", "out.h5"):
         Path(name).unlink(missing_ok=True)
     process = context.Process(target=run_in_child, args=[job])
@@ -211,7 +210,8 @@ def start(job):
 
 
 @pytest.mark.slow
-def test_a_hundred_runs_with_kills_damage_and_swapped_inputs(job):
+def test_a_hundred_runs_with_kills_damage_and_swapped_inputs(job, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     random = np.random.default_rng(0)
     process = start(job)
     began = time.monotonic()
