@@ -67,7 +67,7 @@ def assert_set_aside(name, *arguments, number=1):
 COMMANDS = {
     "vectors": ("encode x.npy -m m.npz --labels y.csv", "--parts means"),
     "kernel": ("kernel v.h5", "--select x/0"),
-    "neighbours": ("kernel v.h5 --top 2", "--select x/0"),
+    "neighbours": ("kernel v.h5 --top 2", "--select 'x/[012]'"),
     "table": ("predict x.npy -m m.npz", "--select x/0"),
     "estimate": ("mle x.npy", "--select x/0"),
     "samples": ("sample m.npz -n 3", "--seed 1"),

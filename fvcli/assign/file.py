@@ -12,9 +12,10 @@ import numpy as np
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container, Stored
 from fvcli.io.containers import read
+from fvcli.io.read.skipping import SKIPPED
 from fvcli.io.shards import read_from
 from fvcli.io.source import DAMAGED, Source, reading
-from fvcli.io.write.joining import SKIPPED, join
+from fvcli.io.write.joining import join
 from fvcli.io.write.matrices import Admit
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets

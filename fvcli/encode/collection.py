@@ -19,15 +19,17 @@ from fvcli.io.item_table import COLUMNS, ItemTable
 from fvcli.io.read.files import Files, Version
 from fvcli.io.read.labels import require_distinct
 from fvcli.io.read.options import LabelOptions
+from fvcli.io.read.skipping import SKIPPED
 from fvcli.io.source import Source, reading
 from fvcli.io.stages import Stages
 from fvcli.io.text import composed
-from fvcli.io.write.joining import SKIPPED, skipped_pairs
+from fvcli.io.write.joining import skipped_pairs
 from fvcli.io.write.marks import recorded_kind
 from fvcli.io.write.matrices import Sheet
 from fvcli.io.write.proof import Receipt
 from fvcli.io.write.publish import FORCE, Output
 from fvcli.io.write.records import Datasets, attributes
+from fvcli.io.write.sheet import GIVEN_COLUMNS
 from fvcli.progress import progress
 
 ELSEWHERE = "Write the result under another name."
@@ -152,10 +154,8 @@ def _require_same_layout(output: Output, held: Vectors) -> None:
 
 def _require_superset(old: str, new: str) -> None:
     """For a file that grows in place, and to which someone may have added."""
-    may_go = {
-        *SKIPPED,
-        *(name for key, column in COLUMNS.items() if column.dtype for name in (key, column.singular)),
-    }
+    derived = COLUMNS.keys() - GIVEN_COLUMNS  # the result has these only if every part does
+    may_go = {*SKIPPED, *derived, *(COLUMNS[key].singular for key in derived)}
     lost = [entry for entry in _inventory(old) - _inventory(new) if entry[-1] not in may_go]
     if lost:
         shown = listing(sorted(" of ".join(reversed(entry)) for entry in lost))
@@ -207,7 +207,7 @@ def _require_new_names(parts: list[Vectors]) -> None:
 
 
 def _joined_datasets(parts: list[Vectors], labelling: LabelOptions) -> Datasets:
-    for key in (key for key, column in COLUMNS.items() if not column.dtype):  # what users said of their items
+    for key in GIVEN_COLUMNS:
         having = [part.file for part in parts if key in part.table.columns]
         lacking = [part.file for part in parts if key not in part.table.columns]
         if having and lacking:

@@ -135,6 +135,7 @@ class Job:
         for source in sources:
             if source.spooled:
                 raise UsageError(f"--resume needs files, and {source.name} is a pipe")
+        sources += [self.files.find(path) for path in self._other_data if os.path.isfile(path)]
         versions = [self.files.version(source) for source in sources]
         return digest(
             __version__, versions, catalog.fingerprint(), self.shard, self.machine.backend, *settings

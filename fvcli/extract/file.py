@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,7 @@ from fvcli.io.write.joining import join, read_result
 from fvcli.io.write.matrices import Admit
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import to_json
-from fvcli.io.write.result import Layout, Result, write_result, write_temporary
+from fvcli.io.write.result import Layout, Result, write_result
 
 MATRICES = ("descriptors", "keypoints", "image_size")
 Piece = dict[str, np.ndarray]  # the next rows of some of them
@@ -52,13 +51,6 @@ class Contents:
 def attributes(origin: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
     head = {"fvcli_kind": "descriptors", "format_version": FORMAT_VERSION, "model_fingerprint": ""}
     return {**head, "origin": to_json(origin), "options": to_json(options)}
-
-
-def write(output: Output, contents: Contents, pieces: Iterable[Piece]) -> None:
-    if file := getattr(output, "file", None):  # going
-        write_temporary(file, contents.result, pieces)
-        return
-    write_result(output, contents.result, pieces)
 
 
 def describe(container: Container) -> dict[str, Any]:

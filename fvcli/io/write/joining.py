@@ -12,6 +12,7 @@ import numpy as np
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container
 from fvcli.io.containers import open_container, read
+from fvcli.io.read.skipping import SKIPPED
 from fvcli.io.shards import read_from, unmarked
 from fvcli.io.source import DAMAGED, Source, reading
 from fvcli.io.stages import GROUP, Stages
@@ -20,7 +21,6 @@ from fvcli.io.write.result import Layout, Piece, Result
 from fvcli.progress import progress
 
 PIECE_VALUES = 1 << 20
-SKIPPED = ("skipped_names", "skipped_reasons")
 SHARED = ("column_", "classes")  # every shard has the whole of the datasets whose names start so
 
 
@@ -28,7 +28,7 @@ def join(shards: list[Source], streamed: Collection[str]) -> tuple[Result, Itera
     """`streamed` names the large arrays that the shards may have. The first must be there."""
     parts = [read_from(source, lambda container: read_result(container, streamed)) for source in shards]
     for source, part in zip(shards, parts, strict=True):
-        if _row_layouts(part) != _row_layouts(parts[0]):
+        if not _are_alike(part, parts[0]):
             raise FvError(f"{source.name}: its datasets do not fit those of {shards[0].name}", DAMAGED)
     layouts = {
         key: Layout((sum(part.streamed[key].shape[0] for part in parts), *row.shape), row.dtype)
@@ -78,6 +78,13 @@ def _require_fitting(datasets: Datasets, layouts: dict[str, Layout]) -> None:
             raise FvError(f"its `{key}` does not fit its names", DAMAGED)
 
 
+def _are_alike(first: Result, second: Result) -> bool:
+    """A later release may record more of each item. The whole then has only what every shard has."""
+    same_release = first.attributes.get("format_version") == second.attributes.get("format_version")
+    unmatched = (first.datasets.keys() ^ second.datasets.keys()) - set(SKIPPED)
+    return _row_layouts(first) == _row_layouts(second) and not (same_release and unmatched)
+
+
 def _row_layouts(result: Result) -> dict[str, Layout]:
     return {key: Layout(layout.shape[1:], layout.dtype) for key, layout in result.streamed.items()}
 
@@ -117,6 +124,3 @@ def _pieces(shards: list[Source], parts: list[Result]) -> Iterator[Piece]:
                         piece[stored.key] = read(stored, (rows, *stored.whole[1:]))
                     yield piece
             advance(1)
-
-
-join_matrices: Any = None  # going: nothing calls it

@@ -15,7 +15,7 @@ from numpy.lib import format as npy_format
 
 from fvcli.errors import FvError, UsageError
 from fvcli.io.write.draft import Draft
-from fvcli.io.write.hloc import HLOC_DATASET, require_distinct_paths, write_hloc
+from fvcli.io.write.hloc import require_distinct_paths, write_hloc
 from fvcli.io.write.marks import MAT_TITLE, npy_header
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import to_json
@@ -23,7 +23,7 @@ from fvcli.io.write.result import write_hdf5
 from fvcli.io.write.sheet import Pieces, Sheet
 from fvcli.io.write.text_matrices import class_numbers, write_csv, write_libsvm
 
-__all__ = ["HLOC_DATASET", "Admit", "Sheet", "check_fits", "check_records_skipped", "export"]
+__all__ = ["Admit", "Sheet", "check_fits", "check_records_skipped", "export"]
 Admit = Callable[[int], object]  # takes the bytes that a step will hold, and refuses if there is no room
 MAX_MAT_BYTES = 2**31 - 1
 MAT_TITLE_BYTES = 116

@@ -15,6 +15,8 @@ from fvcli.io.stages import Stages
 from fvcli.io.write.records import Datasets, to_json
 from fvcli.io.write.result import Layout, Result
 
+# The columns that users give their items, unlike those that fvcli works out.
+GIVEN_COLUMNS = [key for key, column in COLUMNS.items() if not column.dtype and key != "folders"]
 Pieces = Iterable[np.ndarray]  # the values, a few whole rows at a time
 
 

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import csv
 import io
-import re
 from collections.abc import Iterable
-from typing import IO
+
+from fvcli.io.text import is_number
 
 SEPARATORS = {"csv": ",", "tsv": "\t"}
-NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-
-
-def is_number(text: str) -> bool:
-    return bool(NUMBER.fullmatch(text))
 
 
 def as_text(cell: str) -> str:
@@ -28,7 +23,3 @@ def joined(format: str, cells: Iterable[object]) -> str:
     line = io.StringIO()
     csv.writer(line, delimiter=SEPARATORS[format]).writerow(cells)
     return line.getvalue().removesuffix("\r\n")
-
-
-def write_row(file: IO[bytes], format: str, cells: Iterable[object]) -> None:
-    file.write(joined(format, cells).encode() + b"\n")

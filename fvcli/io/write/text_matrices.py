@@ -12,9 +12,10 @@ import numpy as np
 from fvcli.digest import digest
 from fvcli.errors import FvError, listing
 from fvcli.io.item_table import COLUMNS
+from fvcli.io.text import is_number
 from fvcli.io.write.draft import Draft
-from fvcli.io.write.sheet import Pieces, Sheet
-from fvcli.io.write.spreadsheet import SEPARATORS, is_number
+from fvcli.io.write.sheet import GIVEN_COLUMNS, Pieces, Sheet
+from fvcli.io.write.spreadsheet import SEPARATORS
 from fvcli.io.write.tables import VALUES_AT_ONCE, number_cells, table_lines, text_cells
 
 log = logging.getLogger("fvcli")
@@ -25,7 +26,7 @@ def write_csv(format: str, draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
     """A header, and then each item's name, its label and other texts if known, and its values."""
     separator = SEPARATORS[format].encode()
     known = {
-        COLUMNS[key].singular: cells for key, cells in sheet.table.columns.items() if not COLUMNS[key].dtype
+        COLUMNS[key].singular: cells for key, cells in sheet.table.columns.items() if key in GIVEN_COLUMNS
     }
     titles = iter(sheet.datasets.get("column_names") or map("v{}".format, range(sheet.width)))
     stream = draft.stream()
