@@ -13,12 +13,11 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from plain_sift import describe_level
 from skimage import color, data, util
 from sklearn.svm import LinearSVC
 from timing import row, table, timed
 from workloads import PHOTOGRAPHS
-
-from fvcli.extract.sift import describe_level
 
 ITEM_ROWS, BANDS = 100, 16
 

@@ -83,39 +83,47 @@ def evaluate(
     Example:
       fvcli evaluate photos/ --folder-labels --try '-k 256' --save classifier.h5
     """
-    import numpy as np
-
-    from fvcli.engine.unreadable import drop_unreadable
-    from fvcli.io.read.selection import select
-    from fvcli.learn import evaluate as learning
-    from fvcli.learn.retrieval import evaluate_retrieval, is_retrieval
-    from fvcli.learn.splits import Split
+    from fvcli.io.read.selection import for_sides
+    from fvcli.learn import searching
+    from fvcli.learn.evaluate import Outputs, evaluate_search, evaluate_study
 
     if writing["json"]:
         writing["format"] = "json"
     options = input_options(reading)
     with job_for("evaluation", writing, running) as job:
-        if is_retrieval(job.files, inputs):
-            naming = [str(declared.name) for declared in LABELS.options]
-            require_unused("is for descriptors, not for a kernel", studying | splitting | reading, *naming)
-            evaluate_retrieval(job, inputs[0], options, truth)
+        if searching.is_retrieval(job.files, inputs):
+            require_unused(
+                "is for descriptors, not for a kernel",
+                studying | splitting | reading,
+                *(str(own.name) for own in LABELS.options),
+            )
+            searching.evaluate_retrieval(job, inputs[0], options, truth)
             return
-        if truth:
-            raise UsageError("--truth goes with one kernel, or its neighbours", "Give that, as HDF5.")
         splits = SplitOptions(**splitting, fold_column=options.fold_column)
+        if truth and not splits.train:
+            remedy = "Give a kernel as HDF5, or name the references with --train and the queries with --test."
+            raise UsageError("--truth goes with one kernel, or with a given split", remedy)
         regression = bool(studying["regression"] or options.event_column or options.censored_column)
-        kind = "regressor" if regression else "classifier"
-        recipes = Recipes(inputs, reading, splits.seed, kind).for_descriptors(studying["tries"])
-        items = job.catalog(inputs, options)
-        items.require_unique_names()
-        drop_unreadable(items, items.require(None), job.machine)
-        sides = None
+        if truth and (regression or "predictions" in studying):
+            raise UsageError(
+                "--truth scores a search, which predicts no label", "Leave it out, or the other."
+            )
         if splits.train:
-            chosen = (select(job.files, items.names, side, options) for side in (splits.train, splits.test))
-            sides = Split(*map(np.sort, chosen))
-        head, predictions = (
-            second_output(job, own_kind, studying[name]) if name in studying else None
-            for name, own_kind in (("save", kind), ("predictions", "table"))
-        )
-        outputs = learning.Outputs(job.start(), head, predictions)
-        learning.evaluate(items, recipes, regression, splits, sides, outputs, job.machine)
+            options = for_sides(job.files, options, splits.train + splits.test)
+            reading |= {"labels": options.labels, "select": options.select}
+
+        kind = None if truth else "regressor" if regression else "classifier"
+        recipes = Recipes(inputs, reading, splits.seed, kind)
+        tries = studying["tries"]
+        if truth:
+            candidates = recipes.for_descriptors(searching.TRIES + tries, searching.MEAN)
+        else:
+            candidates = recipes.for_descriptors(tries)
+        saved = second_output(job, kind or "vectors", studying["save"]) if "save" in studying else None
+        table = second_output(job, "table", studying["predictions"]) if "predictions" in studying else None
+        items = job.catalog(inputs, options)
+        outputs = Outputs(job.start(), saved, table)
+        if truth:
+            evaluate_search(job, items, candidates, splits, options, truth, outputs)
+        else:
+            evaluate_study(job, items, candidates, splits, options, regression, outputs)

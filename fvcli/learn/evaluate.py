@@ -1,4 +1,4 @@
-"""evaluate on labelled items: its splits, its report, and the best line's predictions and pipeline."""
+"""evaluate: its splits, its report, and the best line's predictions and pipeline."""
 
 from __future__ import annotations
 
@@ -9,17 +9,33 @@ import numpy as np
 
 from fvcli.encode.vectors import Vectors
 from fvcli.engine.executor import Machine
+from fvcli.engine.job import Job
+from fvcli.engine.unreadable import drop_unreadable
 from fvcli.errors import FvError, UsageError
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
+from fvcli.io.read.files import Files
+from fvcli.io.read.options import LabelOptions
+from fvcli.io.read.selection import select
+from fvcli.io.write.matrices import Sheet, check_fits, export
 from fvcli.io.write.publish import Output
-from fvcli.learn.compare import Candidate, Comparison, Outcome, each_message_once, summary, take_items
+from fvcli.io.write.records import attributes
+from fvcli.learn.compare import (
+    Candidate,
+    Comparison,
+    Outcome,
+    candidate_vectors,
+    each_message_once,
+    summary,
+    take_items,
+)
 from fvcli.learn.head import save_head
 from fvcli.learn.losses import Loss
 from fvcli.learn.marks import Contents, descriptor_contents, vector_marks
 from fvcli.learn.options import SplitOptions
 from fvcli.learn.predict import Predictions
 from fvcli.learn.report import write_comparison
+from fvcli.learn.searching import compare_searches
 from fvcli.learn.splits import (
     FOLDS,
     Split,
@@ -37,7 +53,7 @@ SHOT_REPEATS = 5
 
 class Outputs(NamedTuple):
     report: Output
-    head: Output | None = None
+    saved: Output | None = None  # a head, or the vectors of a search
     predictions: Output | None = None
 
 
@@ -48,17 +64,41 @@ class Division(NamedTuple):
     copies: int = 0  # of training items, which a given split would have tested
 
 
-def evaluate(
+def evaluate_search(
+    job: Job,
+    catalog: Catalog,
+    candidates: list[Candidate],
+    splitting: SplitOptions,
+    options: LabelOptions,
+    truth: str,
+    outputs: Outputs,
+) -> None:
+    """The training side is the references, and the test side the queries."""
+    _drop_bad_items(catalog, job.machine)
+    train, test = _given_sides(job.files, catalog, splitting, options)
+    best = compare_searches(job, outputs.report, catalog, candidates, train, test, truth)
+    if outputs.saved:
+        references = take_items(catalog, train)
+        for _, vectors in candidate_vectors(references, references, [best], job.machine, outputs.saved):
+            _save_vectors(outputs.saved, vectors, references.table, job.machine)
+
+
+def evaluate_study(
+    job: Job,
     items: Catalog | Vectors,
     candidates: list[Candidate],
-    regression: bool,
     splitting: SplitOptions,
-    sides: Split | None,
+    options: LabelOptions,
+    regression: bool,
     outputs: Outputs,
-    machine: Machine,
 ) -> None:
-    """`sides` are the places that --train and --test choose. Other items then take no part."""
-    skip_report = items.skip_report if isinstance(items, Catalog) else {}
+    """Under --train and --test, other items take no part."""
+    machine = job.machine
+    skip_report = {}
+    if isinstance(items, Catalog):
+        _drop_bad_items(items, machine)
+        skip_report = items.skip_report
+    sides = _given_sides(job.files, items, splitting, options) if splitting.train else None
     table = items.table if regression else items.table.without("events")
     places = np.arange(len(table))
     if sides:
@@ -86,11 +126,39 @@ def evaluate(
         best = candidates[_best_line(results, targets.loss)]
         method = f"{targets.describe()}, {division.words}{left_out_words(left_out)}"
         report = {"results": results, "method": method, "best": best.name, "left_out": left_out}
-        write_comparison(outputs.report, report | skip_report, _closing(best, outputs.head))
+        write_comparison(outputs.report, report | skip_report, _closing(best, outputs.saved))
         if outputs.predictions:
             _predictions(table, targets.loss, division.splits, outcomes[best.name]).write(outputs.predictions)
-        if outputs.head:
-            save_head(outputs.head, comparison.fit_all(best, machine))
+        if outputs.saved:
+            save_head(outputs.saved, comparison.fit_all(best, table, machine))
+
+
+def _drop_bad_items(catalog: Catalog, machine: Machine) -> None:
+    """Under --on-error skip. It comes first, since every recipe and split must have the same items."""
+    catalog.require_unique_names()
+    drop_unreadable(catalog, catalog.require(None), machine)
+
+
+def _given_sides(
+    files: Files, items: Catalog | Vectors, splitting: SplitOptions, options: LabelOptions
+) -> Split:
+    names = items.names
+    skipped = (
+        [entry.name for entry in items.skipped] if isinstance(items, Catalog) else []
+    )  # a side may list them
+    sides = (
+        np.sort(select(files, names + skipped, side, options)) for side in (splitting.train, splitting.test)
+    )
+    return Split(*(places[places < len(names)] for places in sides))
+
+
+def _save_vectors(output: Output, vectors: Vectors, table: ItemTable, machine: Machine) -> None:
+    attrs = attributes(
+        "vectors", vectors.model, vectors.options or {}, sorted_by_name=1, **vectors.stages.attributes
+    )
+    sheet = Sheet(attrs, vectors.length, vectors.dtype, table.datasets(), vectors.stages)
+    check_fits(output, sheet, machine.admit)
+    export(output, sheet, vectors.pieces())
 
 
 def _with_contents(
@@ -100,7 +168,6 @@ def _with_contents(
     if isinstance(items, Vectors):
         vectors = items.part(places)
         return vectors, vector_marks(vectors, machine)[1]
-    # The bad items are gone, and every split must keep all the others.
     catalog = replace(take_items(items, places), skipping=False)
     return catalog, descriptor_contents(catalog, catalog.require(None), machine)
 

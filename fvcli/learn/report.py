@@ -57,17 +57,6 @@ def write_comparison(output: Output, report: dict[str, Any], closing: str) -> No
     write_lines(output, [*aligned(rows), "", f"{what}, for {report['method']}.", closing])
 
 
-def write_retrieval(output: Output, report: dict[str, Any]) -> None:
-    if output.format == "json":
-        write_json(output, report)
-        return
-    (result,) = report["results"]
-    titles = ["queries", "mAP", *(f"recall at {k}" for k in result["recall"])]
-    figures = [result["map"], *result["recall"].values()]
-    cells = ["-" if figure is None else f"{figure:.1%}" for figure in figures]
-    write_lines(output, aligned([titles, [str(result["queries"]), *cells]]))
-
-
 def _cell(figure: float | None, error: float | None, style: Style) -> str:
     known = [number for number in (figure, error) if number is not None]
     return " ± ".join(f"{100 * n:.1f}" if style.percent else format(n, style.format) for n in known) or "-"
