@@ -26,9 +26,16 @@ class Job(NamedTuple):
     peers: tuple[str, ...] = tuple(PEERS)
     dense_does: int = 1  # as SLOW_PEERS_DO
 
-    def line(self, folder: Path, options: str = "") -> str:
-        arguments = f"{self.data} -m {self.model}.gmm.h5 --preset {self.preset} {options}"
-        return f"fvcli encode {arguments} -o {folder}/vectors.h5 -q"
+    @property
+    def name(self) -> str:
+        """Its title, with the counts of its data filled in."""
+        with h5py.File(self.data) as file:
+            return self.title.format(rows=len(file["descriptors"]), items=len(file["offsets"]) - 1)
+
+    def line(self, folder: Path, options: str = "", command: str = "fvcli") -> str:
+        [model] = Path().glob(f"{self.model}.gmm.*")
+        arguments = f"{self.data} -m {model} --preset {self.preset} {options}"
+        return f"{command} encode {arguments} -o {folder}/vectors.h5 -q"
 
 
 @contextmanager
@@ -46,9 +53,9 @@ def first_vector(path: Path) -> np.ndarray:
         return file["vectors"][0]
 
 
-def run_fvcli(job: Job, options: str = "") -> tuple[Run, np.ndarray]:
+def run_fvcli(job: Job, options: str = "", command: str = "fvcli") -> tuple[Run, np.ndarray]:
     with outputs() as folder:
-        return timed(job.line(folder, options), warm=job.data), first_vector(folder / "vectors.h5")
+        return timed(job.line(folder, options, command), warm=job.data), first_vector(folder / "vectors.h5")
 
 
 def run_peer(job: Job, library: str, each_core: bool) -> tuple[float, np.ndarray]:
@@ -71,18 +78,19 @@ def run_peer(job: Job, library: str, each_core: bool) -> tuple[float, np.ndarray
         return run.seconds + (does - 1) * float(np.mean(loops)), first_vector(folder / "0.h5")
 
 
-def race(job: Job) -> tuple[Run, dict[str, float]]:
+def race(job: Job, peers: list[str]) -> tuple[Run, dict[str, float]]:
     """fvcli's median of runs before, between and after its peers' runs, and each peer's best seconds."""
+    peers = [peer for peer in peers if peer in job.peers]
     run, vector = run_fvcli(job)
     ours = [run]
     theirs = {}
-    if "jax" in job.peers:
+    if "jax" in peers:
         tries = [run_peer(job, "jax", each_core) for each_core in (False, True)]
         theirs["jax"] = min(seconds for seconds, _ in tries)
         gap = np.linalg.norm(tries[0][1] - vector)
         assert gap < SAME_VECTOR, f"the dense peer's vector is {gap:.2g} from fvcli's, so it does another job"
     ours.append(run_fvcli(job)[0])
-    for library in job.peers:
+    for library in peers:
         if library != "jax":  # most of their work is on one thread
             theirs[library] = run_peer(job, library, each_core=True)[0]
     ours.append(run_fvcli(job)[0])

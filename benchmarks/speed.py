@@ -20,31 +20,40 @@ from races import CORES, PEERS, Job, outputs, race, run_fvcli
 from timing import OUTPUT, Run, median, row, script, table, timed
 
 CHART = Path(__file__).resolve().parents[1] / "docs" / "speed.svg"
-SIFT = Job("8M SIFT rows in items of 5,000", "sift64.h5", "sift64")
-ROOT_SIFT = Job("8M uint8 rows, `--root --pca 80`", "sift_uint8.h5", "root", dense_does=4)
-ITEMS_OF_200 = Job("2M SIFT rows in items of 200", "items_of_200.h5", "sift64")
-ITEMS_OF_20 = Job("400,000 SIFT rows in items of 20", "items_of_20.h5", "sift64")
-DINO = Job("9,600 images of 256 DINOv2 tokens, D = 384", "dino.h5", "dino", peers=("jax",), dense_does=2)
-RESNET = Job("2,880 ResNet maps of 7 x 7, D = 2,048", "resnet.h5", "resnet", peers=("jax",))
-HARD_DINO = Job("the DINOv2 tokens, `--preset improved`", "dino.h5", "dino", "improved", dense_does=2)
+SIFT = Job("{rows:,} SIFT rows in items of 5,000", "sift64.h5", "sift64", dense_does=4)
+ROOT_SIFT = Job("{rows:,} uint8 rows, `--root --pca 80`", "sift_uint8.h5", "root", dense_does=4)
+REDUCED = Job("those rows, already reduced to 80", "sift80.h5", "sift80", "improved", peers=())
+IMAGES = Job("dense SIFT of {items:,} images, `--root --pca 80`", "images.h5", "images", peers=())
+ITEMS_OF_200 = Job("{rows:,} SIFT rows in items of 200", "items_of_200.h5", "sift64")
+ITEMS_OF_20 = Job("{rows:,} SIFT rows in items of 20", "items_of_20.h5", "sift64")
+DINO = Job("{items:,} images of 256 DINOv2 tokens, D = 384", "dino.h5", "dino", peers=("jax",), dense_does=4)
+RESNET = Job("{items:,} ResNet maps of 7 x 7, D = 2,048", "resnet.h5", "resnet", peers=("jax",), dense_does=4)
+HARD_DINO = Job("the DINOv2 tokens, `--preset improved`", "dino.h5", "dino", "improved", dense_does=4)
+TINY = f"fvcli encode tiny.npy -m sift64.gmm.h5 -o {OUTPUT} -q"
 
+settings = argparse.Namespace()  # the command line
 speedups: dict[str, float] = {}  # for the chart
+
+
+def present(*jobs: Job) -> list[Job]:
+    """Some inputs exist only with --images."""
+    return [job for job in jobs if Path(job.data).exists()]
 
 
 def races(*jobs: Job) -> list[Run]:
     """Prints their table, and returns fvcli's runs."""
-    table("encode", "fvcli", *PEERS.values(), "Times the fastest peer")
+    baseline = [f"`{settings.baseline}`"] if settings.baseline else []
+    table("encode", "fvcli", *baseline, *(PEERS[peer] for peer in settings.peers), "Times the fastest peer")
     runs = []
     for job in jobs:
-        ours, theirs = race(job)
-        ratio = min(theirs.values()) / ours.seconds
-        row(
-            job.title,
-            ours,
-            *(f"{theirs[peer]:.1f} s" if peer in theirs else "" for peer in PEERS),
-            f"{ratio:.1f}",
-        )
-        speedups[job.title.replace("`", "")] = ratio
+        ours, theirs = race(job, settings.peers)
+        cells = [f"{theirs[peer]:.1f} s" if peer in theirs else "" for peer in settings.peers]
+        if baseline:
+            cells.insert(0, str(run_fvcli(job, command=settings.baseline)[0]))
+        ratio = min(theirs.values(), default=0) / ours.seconds
+        row(job.name, ours, *cells, f"{ratio:.1f}" if theirs else "")
+        if theirs:
+            speedups[job.name.replace("`", "")] = ratio
         runs.append(ours)
     return runs
 
@@ -62,14 +71,22 @@ def share_of_blas(job: Job, run: Run) -> str:
 
 
 def sift() -> None:
-    run, _ = races(SIFT, ROOT_SIFT)
-    table("The first line", "Result")
-    row("Rows a second", f"{8 / run.seconds:.1f} million")
+    run, as_bytes, reduced, *_ = races(*present(SIFT, ROOT_SIFT, REDUCED, IMAGES))
+    with h5py.File(SIFT.data) as file:
+        rows = len(file["descriptors"])
+    table("Figure", "Result")
+    row("The bytes' time over that of the same rows reduced", f"{as_bytes.seconds / reduced.seconds:.2f}")
+    row("Rows a second, on the first line", f"{rows / run.seconds / 1e6:.1f} million")
     row("Its speed, as a share of BLAS's for two dense products", share_of_blas(SIFT, run))
+
+
+def variants() -> None:
+    table("Another way to do the same job", SIFT.name)
     if "avx512" in timed("fvcli info").printed:
-        with outputs() as folder:
-            row("With `FVCLI_ISA=avx2`", timed(f"FVCLI_ISA=avx2 {SIFT.line(folder)}", warm=SIFT.data))
+        row("With `FVCLI_ISA=avx2`", run_fvcli(SIFT, command="FVCLI_ISA=avx2 fvcli")[0])
     row("With `--backend numpy`", run_fvcli(SIFT, "--backend numpy")[0])
+    if hard := present(HARD_DINO):
+        races(*hard)
 
 
 def short() -> None:
@@ -80,32 +97,37 @@ def deep() -> None:
     if not Path(DINO.data).exists():
         print("\nThe deep features need --images.")
         return
-    runs = races(DINO, RESNET, HARD_DINO)
+    runs = races(DINO, RESNET)
     table("Under the default preset", "Temperature", "Speed, as a share of BLAS's for the two products")
-    for job, run in zip((DINO, RESNET), runs, strict=False):
+    for job, run in zip((DINO, RESNET), runs, strict=True):
         with np.load(f"{job.model}.auto.npz") as model:
-            row(job.title, f"{model['temperature']:g}", share_of_blas(job, run))
+            row(job.name, f"{model['temperature']:g}", share_of_blas(job, run))
 
 
-def busy_samples(job: Job, options: str) -> int:
-    """py-spy's count of the samples in which a thread runs, but for those in an import."""
+def busy_samples(job: Job, options: str) -> tuple[int, int]:
+    """py-spy's samples of running threads, but for imports: all of them, and the main thread's."""
     with outputs() as folder:
         spy = f"py-spy record --format raw --rate 200 {options} -o {folder}/samples --"
-        line = job.line(folder).replace("fvcli", f"{sys.executable} -m fvcli", 1)
+        line = job.line(folder, command=f"{sys.executable} -m fvcli")
         timed(f"{spy} {line} > /dev/null 2>&1; test -s {folder}/vectors.h5", warm=job.data)
-        stacks = (folder / "samples").read_text().splitlines()
-    return sum(int(stack.rpartition(" ")[2]) for stack in stacks if "importlib" not in stack)
+        lines = (folder / "samples").read_text().splitlines()
+    stacks = [line.rpartition(" ") for line in lines if "importlib" not in line]
+    serial = sum(int(count) for stack, _, count in stacks if "_bootstrap_inner" not in stack)
+    return sum(int(count) for _, _, count in stacks), serial
 
 
 def threads() -> None:
-    table("encode", "One thread", f"{len(CORES)} threads", "Gain", "Share that holds the GIL")
-    for job in (SIFT, ITEMS_OF_200, ITEMS_OF_20):
-        # On one core, or the thread that writes would already have the second to itself.
-        with outputs() as folder:
-            one = timed(f"taskset -c {CORES[0]} {job.line(folder, '--threads 1')}", warm=job.data)
+    start_up = median([timed(TINY) for _ in range(3)]).seconds
+    gains = "Gain", f"Gain, less {start_up:.2f} s of start-up"
+    table("encode", "One thread", f"{len(CORES)} threads", *gains, "Share in the GIL", "In the main thread")
+    for job in present(SIFT, ROOT_SIFT, DINO, ITEMS_OF_200):
+        # On one core, or the threads that write would already have the second to themselves.
+        one = run_fvcli(job, "--threads 1", command=f"taskset -c {CORES[0]} fvcli")[0]
         every = run_fvcli(job)[0]
-        held = busy_samples(job, "--gil") / busy_samples(job, "")
-        row(job.title, one, every, f"{one.seconds / every.seconds:.2f}", f"{held:.1%}")
+        busy, serial = busy_samples(job, "")
+        held, _ = busy_samples(job, "--gil")
+        gains = (f"{(one.seconds - less) / (every.seconds - less):.2f}" for less in (0, start_up))
+        row(job.name, one, every, *gains, f"{held / busy:.1%}", f"{serial / busy:.1%}")
 
 
 def compare(title: str, ours: list[Run], name: str, theirs: list[Run]) -> None:
@@ -121,18 +143,24 @@ def overheads() -> None:
     in_memory = [product._replace(seconds=float(product.printed))]
     compare("kernel, 5,000 vectors of 32,768", ours, "`V @ V.T` in memory", in_memory)
 
-    ours = [timed(f"fvcli encode tiny.npy -m sift64.gmm.h5 -o {OUTPUT} -q") for _ in range(7)]
+    ours = [timed(TINY) for _ in range(7)]
     imports = [timed(f"{sys.executable} -c 'import numpy, h5py, click'") for _ in range(7)]
     compare("encode, one item of 100 rows", ours, "importing NumPy, h5py and click", imports)
 
-    fit = (
-        f"fvcli fit-gmm items_of_200.h5 --init sift64.gmm.h5 --tol 0 --max-iter 8 --memory 2G -o {OUTPUT} -q"
-    )
+
+def dask() -> None:
+    """The workers have done a fit before, as a running cluster's have."""
+    table("fit-gmm on the items of 200", "Two Dask workers", "Two threads", "Ratio of times")
+    fit = f"fvcli fit-gmm items_of_200.h5 --init sift64.gmm.h5 --tol 0 --memory 2G -o {OUTPUT} -q"
     with Loopback(Path.cwd()) as cluster:
         cluster.add_worker()
         cluster.add_worker()
-        ours = [timed(f"{fit} --scheduler {cluster.address}", warm="items_of_200.h5")]
-    compare("8 iterations on 2M rows, two Dask workers", ours, "two threads", [timed(f"{fit} --threads 2")])
+        ways = f"--scheduler {cluster.address}", "--threads 2"
+        timed(f"{fit} --max-iter 0 {ways[0]}", warm="items_of_200.h5")
+        short, long = ([timed(f"{fit} --max-iter {steps} {way}") for way in ways] for steps in (1, 8))
+    row("8 iterations", *long, f"{long[0].seconds / long[1].seconds:.2f}")
+    each = [(eight.seconds - one.seconds) / 7 for one, eight in zip(short, long, strict=True)]
+    row("each further iteration", *(f"{seconds:.2f} s" for seconds in each), f"{each[0] / each[1]:.2f}")
 
 
 def scale() -> None:
@@ -154,7 +182,7 @@ def scale() -> None:
         row(title, small, large, f"{large.seconds / small.seconds:.1f}")
 
 
-GROUPS = {group.__name__: group for group in (sift, short, deep, threads, overheads, scale)}
+GROUPS = {group.__name__: group for group in (sift, short, deep, variants, threads, dask, overheads, scale)}
 
 
 def describe_machine() -> str:
@@ -170,18 +198,20 @@ def main() -> None:
     parser.add_argument("--only", default=",".join(GROUPS), help="default: %(default)s")
     parser.add_argument("--images", type=Path, help="photographs, for the deep features")
     parser.add_argument("--vlfeat", type=Path, help="VLFeat's source, to build it with AVX")
-    arguments = parser.parse_args()
-    chosen = arguments.only.split(",")
-    if not set(chosen) <= set(GROUPS):
-        parser.error(f"the groups are {', '.join(GROUPS)}")
+    parser.add_argument("--peers", default=",".join(PEERS), type=lambda names: names.split(","))
+    parser.add_argument("--baseline", metavar="COMMAND", help="an earlier fvcli, to time beside this one")
+    parser.add_argument("--size", type=float, default=1, help="of the inputs that are yet to be made")
+    parser.parse_args(namespace=settings)
+    chosen = settings.only.split(",")
+    if not (set(chosen) <= set(GROUPS) and set(settings.peers) <= set(PEERS)):
+        parser.error(f"the groups are {', '.join(GROUPS)}, and the peers {', '.join(PEERS)}")
+    # The baseline fits the models, as it may be unable to read newer ones.
+    given = {"images": settings.images, "vlfeat": settings.vlfeat, "fitter": settings.baseline}
+    arguments = [str(settings.folder), f"--size={settings.size}", *(["--scale"] if "scale" in chosen else [])]
+    arguments += [f"--{name}={value}" for name, value in given.items() if value]
     # In a process of its own: a child's peak memory starts from its parent's size.
-    given = [
-        f"--{name} {shlex.quote(str(path))}"
-        for name in ("images", "vlfeat")
-        if (path := getattr(arguments, name))
-    ]
-    timed(f"{script('workloads.py')} {shlex.quote(str(arguments.folder))} {' '.join(given)}")
-    os.chdir(arguments.folder)
+    timed(f"{script('workloads.py')} {shlex.join(arguments)}")
+    os.chdir(settings.folder)
     print(describe_machine())
     for name in chosen:
         print(f"\n## {name}")

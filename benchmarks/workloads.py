@@ -1,8 +1,9 @@
 """The benchmarks' inputs and models: python workloads.py FOLDER [--images FOLDER] [--vlfeat SOURCE]
 
-SIFT comes from scikit-image's photographs. With --images, fvcli extract also makes DINOv2 tokens and ResNet
-maps of them. With --vlfeat, that library is built from its source for this processor. What is already there
-is kept.
+SIFT comes from scikit-image's photographs. With --images, fvcli extract also describes those, as dense SIFT,
+DINOv2 tokens and ResNet maps. With --vlfeat, that library is built from its source for this processor. What
+is already there is kept, so descriptors made earlier can be linked in as images.h5, dino.once.h5 and
+resnet.once.h5.
 """
 
 import argparse
@@ -13,13 +14,15 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+from plain_sift import describe_level
 from scipy.ndimage import gaussian_filter
 from skimage import color, data, util
 
+from fvcli.backends import choose_backend
+from fvcli.batch import Rows
 from fvcli.encode.options import PRESETS
 from fvcli.encode.recipe import Recipe
 from fvcli.extract.finding import find_images
-from fvcli.extract.sift import describe_level
 from fvcli.io.read.files import Files
 from fvcli.mixture.file import load_model
 
@@ -33,9 +36,9 @@ FIT_ROWS = 200_000
 HELD_OUT_ROWS = 100_000
 SIFT_MODELS = {
     "sift64": "train.npy -k 256",
-    "root": "sift_uint8.h5 -k 256 --root --pca 80 --sample 256000",
+    "root": "train_uint8.npy -k 256 --root --pca 80",
     "small": "train.npy -k 8",
-    "quarter": "3M.npy -k 64 --sample 100000",
+    "quarter": "quarters.npy -k 64",
 }
 IMAGES = 240
 # Each network, and how many items its input has. The images are repeated to make them.
@@ -62,27 +65,51 @@ def write_packed(path: Path, rows: np.ndarray, item_rows: int) -> None:
         file["offsets"] = np.arange(0, len(rows) + 1, item_rows)
 
 
-def prepare(folder: Path) -> None:
-    """Write every SIFT input, unless a finished set is there."""
+def read_rows(path: Path, count: int | None = None) -> np.ndarray:
+    with h5py.File(path) as file:
+        return file["descriptors"][:count]
+
+
+def prepare_sift(folder: Path, size: float) -> None:
+    """Write the SIFT inputs, unless a finished set is there."""
     if (folder / "held_out.npy").exists():
         return
-    folder.mkdir(parents=True, exist_ok=True)
-    items = list(itertools.islice(sift_items(), ROWS // ITEM_ROWS))
+    count = round(ROWS * size / ITEM_ROWS)
+    items = list(itertools.islice(sift_items(), count))
+    assert len(items) == count, f"the photographs gave only {len(items)} items"
     random = np.random.default_rng(0)
-    sift = np.concatenate([items[i] for i in random.permutation(len(items))])
-    assert len(sift) == ROWS, f"the photographs gave only {len(sift)} descriptors"
-    picked = random.choice(ROWS, FIT_ROWS + HELD_OUT_ROWS, replace=False)
-    training = sift[picked[:FIT_ROWS]].astype(np.float32)
-    mean = training.mean(axis=0)
-    axes = np.linalg.eigh(np.cov(training.T))[1][:, :-65:-1].astype(np.float32)
-    reduced = np.concatenate([(part - mean) @ axes / 512 for part in np.split(sift, 100)])
+    sift = np.concatenate([items[i] for i in random.permutation(count)])
+    picked = random.choice(len(sift), min(FIT_ROWS + HELD_OUT_ROWS, len(sift)), replace=False)
+    training, held_out = np.split(picked, [len(picked) * FIT_ROWS // (FIT_ROWS + HELD_OUT_ROWS)])
+    mean = sift[training].mean(axis=0, dtype=np.float32)
+    axes = np.linalg.eigh(np.cov(sift[training].T))[1][:, :-65:-1].astype(np.float32)
+    reduced = np.concatenate([(part - mean) @ axes / 512 for part in np.split(sift, count)])
     write_packed(folder / "sift_uint8.h5", sift, ITEM_ROWS)
     write_packed(folder / "sift64.h5", reduced, ITEM_ROWS)
-    write_packed(folder / "items_of_200.h5", reduced[:2_000_000], 200)
-    write_packed(folder / "items_of_20.h5", reduced[:400_000], 20)
-    quarters = sift.reshape(-1, 32)  # of descriptors, as short rows of their own
-    np.save(folder / "3M.npy", quarters[:3_000_000])
-    np.save(folder / "30M.npy", quarters[:30_000_000])
+    write_packed(folder / "items_of_200.h5", reduced[: len(sift) // 4], 200)
+    write_packed(folder / "items_of_20.h5", reduced[: len(sift) // 20], 20)
+    np.save(folder / "tiny.npy", reduced[:100])
+    np.save(folder / "train_uint8.npy", sift[training])
+    np.save(folder / "quarters.npy", sift[training, 32:64])
+    np.save(folder / "train.npy", reduced[training])
+    np.save(folder / "held_out.npy", reduced[held_out])
+
+
+def prepare_reduced(folder: Path) -> None:
+    """The bytes after the root and the PCA of their model, and that model's mixture alone."""
+    if (folder / "sift80.gmm.npz").exists():
+        return
+    model = load_model(Files(), str(folder / "root.gmm.h5"))
+    rows = choose_backend().prepare(model.preprocess, Rows(read_rows(folder / "sift_uint8.h5")))
+    write_packed(folder / "sift80.h5", rows.values, ITEM_ROWS)
+    np.savez(folder / "sift80.gmm.npz", **model.mixture.arrays())
+
+
+def prepare_scale(folder: Path) -> None:
+    """Many datasets, many files and many rows, each in two sizes."""
+    if (folder / "30M.npy").exists():
+        return
+    reduced = np.resize(read_rows(folder / "sift64.h5", 1_000_000), (1_000_000, 64))
     for count in (5_000, 50_000):
         with h5py.File(folder / f"{count}_datasets.h5", "w") as file:
             file.update({f"image{i}": reduced[20 * i : 20 * i + 20] for i in range(count)})
@@ -90,30 +117,38 @@ def prepare(folder: Path) -> None:
         for i in range(count // 10):
             with h5py.File(folder / f"{count // 10}_files" / f"{i}.h5", "w") as file:
                 file["features"] = reduced[200 * i : 200 * i + 200]
-    np.save(folder / "tiny.npy", reduced[:100])
-    np.save(folder / "train.npy", reduced[picked[:FIT_ROWS]])
-    np.save(folder / "held_out.npy", reduced[picked[FIT_ROWS:]])
+    quarters = read_rows(folder / "sift_uint8.h5").reshape(-1, 32)  # as short rows of their own
+    for millions in (3, 30):
+        np.save(folder / f"{millions}M.npy", np.resize(quarters, (millions * 1_000_000, 32)))
 
 
-def prepare_network(folder: Path, images: Path, name: str) -> None:
-    """NAME.once.h5 has some images, to fit on. NAME.h5 repeats them, to be long enough to time."""
+def describe(folder: Path, images: Path) -> None:
+    """Dense SIFT of all the images, and each network's descriptors of some."""
+    found = [image.path for image in find_images(Files(), [str(images)])]
+    some = found[:: max(len(found) // IMAGES, 1)][:IMAGES]
+    if not (folder / "images.h5").exists():
+        run(folder, "fvcli extract -o images.h5", str(images))
+    for name, (network, _) in NETWORKS.items():
+        if not (folder / f"{name}.once.h5").exists():
+            run(folder, f"fvcli extract --network {network} --size 224 -o {name}.once.h5", *some)
+
+
+def prepare_network(folder: Path, name: str, size: float) -> None:
+    """NAME.h5 repeats the images of NAME.once.h5, to be long enough to time."""
     if (folder / f"{name}.h5").exists():
         return
-    network, items = NETWORKS[name]
-    found = [path for _, path in find_images(Files(), [str(images)])]
-    chosen = found[:: max(len(found) // IMAGES, 1)][:IMAGES]
-    fvcli(folder, f"extract --network {network} --size 224 -o {name}.once.h5", *chosen)
     with h5py.File(folder / f"{name}.once.h5") as file:
-        rows = file["descriptors"][:]
-    item_rows = len(rows) // len(chosen)
+        item_rows = int(file["offsets"][1])
+    rows = read_rows(folder / f"{name}.once.h5")
+    items = 4 * round(NETWORKS[name][1] * size / 4)
     write_packed(folder / f"{name}.h5", np.resize(rows, (items * item_rows, rows.shape[1])), item_rows)
 
 
-def prepare_model(folder: Path, name: str, arguments: str) -> None:
+def prepare_model(folder: Path, name: str, arguments: str, fitter: str) -> None:
     """NAME.gmm.h5, and for the peers NAME.PRESET.npz, which holds all that the preset takes from it."""
     path = folder / f"{name}.gmm.h5"
     if not path.exists():
-        fvcli(folder, f"fit-gmm {arguments} -o {path.name}")
+        run(folder, f"{fitter} fit-gmm {arguments} -o {path.name}")
     model = load_model(Files(), str(path))
     for preset in ("auto", "improved"):
         recipe = Recipe(model, PRESETS[preset])
@@ -138,19 +173,28 @@ def build_vlfeat(folder: Path, source: Path) -> None:
     subprocess.run(["cc", *flags.split(), *files, "-lm", "-o", folder / "vlfeat" / "libvl.so.1"], check=True)
 
 
-def fvcli(folder: Path, arguments: str, *paths: str) -> None:
-    subprocess.run(["fvcli", *arguments.split(), *paths], cwd=folder, check=True)
+def run(folder: Path, line: str, *paths: str) -> None:
+    subprocess.run([*line.split(), *paths], cwd=folder, check=True)
 
 
-def main(folder: Path, images: Path | None, vlfeat: Path | None) -> None:
-    prepare(folder)
+def main(
+    folder: Path, images: Path | None, vlfeat: Path | None, fitter: str, size: float, scale: bool
+) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    prepare_sift(folder, size)
     for name, arguments in SIFT_MODELS.items():
-        prepare_model(folder, name, arguments)
+        prepare_model(folder, name, arguments, fitter)
+    prepare_reduced(folder)
+    if images:
+        describe(folder, images.resolve())
+    if (folder / "images.h5").exists():
+        prepare_model(folder, "images", "images.h5 -k 256 --root --pca 80 --sample 256000", fitter)
     for name in NETWORKS:
-        if images:
-            prepare_network(folder, images.resolve(), name)
-        if (folder / f"{name}.h5").exists():
-            prepare_model(folder, name, f"{name}.once.h5 -k 64")
+        if (folder / f"{name}.once.h5").exists():
+            prepare_network(folder, name, size)
+            prepare_model(folder, name, f"{name}.once.h5 -k 64 --sample 60000", fitter)
+    if scale:
+        prepare_scale(folder)
     if vlfeat:
         build_vlfeat(folder, vlfeat)
 
@@ -160,4 +204,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--images", type=Path)
     parser.add_argument("--vlfeat", type=Path)
+    parser.add_argument("--fitter", default="fvcli", help="the command that fits the models")
+    parser.add_argument("--size", type=float, default=1, help="the inputs' share of their usual size")
+    parser.add_argument("--scale", action="store_true", help="also write the inputs of that group")
     main(**vars(parser.parse_args()))
