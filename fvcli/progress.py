@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ LINE_INTERVAL = 30.0  # seconds between lines in a log
 @contextmanager
 def progress(step: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], object]]:
     """Yields `advance`, a function to call with each amount done."""
+    if threading.current_thread() is not threading.main_thread():  # a step inside a task of a larger one
+        yield lambda amount: None
+        return
     if not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
         yield _Lines(step, total, unit).advance
         return

@@ -7,8 +7,10 @@ from fvcli.plots.draw import Request, draw
 from fvcli.plots.style import styled
 
 
-def drawn(file, data=(), image=None, image_size=None, **reading):
-    request = Request(file, data=data, image=image, image_size=image_size, reading=InputOptions(**reading))
+def drawn(file, data=(), value=None, image=None, image_size=None, **reading):
+    request = Request(
+        file, data=data, value=value, image=image, image_size=image_size, reading=InputOptions(**reading)
+    )
     with Job(Output("-")) as job, styled():
         return draw(job, request)
 

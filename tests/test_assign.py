@@ -109,7 +109,22 @@ def test_a_bad_item_stops_the_job_or_is_recorded(two):
     assert not Path("rows.csv").exists()
 
 
-def test_a_table_that_the_user_extended_is_kept(two):
-    np.save("x.npy", np.zeros((3, 2)))
-    Path("rows.csv").write_text(",".join([*HEADER, "notes"]) + "\n")
-    fails("assign x.npy -o rows.csv -m", two, saying="--force")
+def test_a_line_for_each_item(model, mixture, sift):
+    """One item is longer than a block, and one is empty."""
+    edges = [5, 5, 8500]
+    weights = np.arange(9000) % 3
+    save_packed("x.h5", np.split(sift[:9000], edges), names=["=a", "empty", "long", "d"], w=weights)
+    run("assign x.h5 --per-item --weights w -o items.csv -m", model)
+    found = table("items.csv")
+    shares = [f"share_{k}" for k in range(24)]
+    assert list(found) == ["name", "rows", "mean_log_likelihood", "min_log_likelihood", *shares]
+    assert (found["name"], found["rows"]) == (["'=a", "empty", "long", "d"], ["5", "0", "8495", "500"])
+    figures = np.array([found[title] for title in list(found)[2:]], float).T
+    assert np.isnan(figures[1]).all()
+    posteriors, likelihoods = mixture.posteriors(sift[:9000])
+    for line, rows in zip(figures, np.split(np.arange(9000), edges), strict=True):
+        if len(rows):
+            own = weights[rows]
+            means = np.average(np.column_stack([likelihoods, posteriors])[rows], axis=0, weights=own)
+            assert_allclose(line, [means[0], likelihoods[rows][own > 0].min(), *means[1:]], atol=1e-7)
+    fails("assign x.h5 --per-item --class a -m", model, saying="does not go with --per-item", status=2)

@@ -1,4 +1,4 @@
-"""assign --classifier: what the rows add up to, and which of them get it."""
+"""assign with a classifier or a regressor: what the rows add up to, and which of them get it."""
 
 import json
 from functools import cache
@@ -62,6 +62,7 @@ def fitted(options):
         ("--root", "--preset skimage --power 0.3", ""),
         ("", "--preset vlad --pyramid 2x1", "--weights w"),
         ("", "--parts weights,variances", ""),
+        ("--root", "--preset mean", "--weights w"),
         ("", "--information exact --diagonal", ""),
         ("", "--information empirical", "--reference x.h5"),
     ],
@@ -70,13 +71,13 @@ def test_they_add_up_to_the_predicted_score(fit, recipe, reading):
     Path("m.h5").write_bytes(fitted(fit))
     save_apart(long=9000 if "5x5" in recipe else 40)  # that is more than a block
     train("m.h5", recipe, reading)
-    run("assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5", reading)
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
     found = load("rows.h5")
     products, predicted = scores()
-    assert found["class"].tolist() == predicted.tolist()
+    assert found["class"].tolist() == [*predicted[:-1], -1]  # the empty item has none
     assert_allclose(list(map(sum, by_item(found))), products[np.arange(12), predicted], rtol=1e-8, atol=1e-8)
 
-    run("assign x.h5 -m m.h5 -o plain.h5")
+    run("assign x.h5 -m m.h5 --precision double -o plain.h5")
     assert_allclose(found["posterior"], load("plain.h5")["posterior"], atol=1e-5)
 
 
@@ -88,9 +89,7 @@ def test_they_add_up_for_reduced_vectors(pca, type):
     run("fit-pca v.h5 -d 8 --whiten 0.5 -o pca.h5")
     run(f"reduce v.h5 --type {type} -o r.h5", "-m pca.h5" * pca)
     run("fit-classifier r.h5 -C 10 -o c.h5")
-    job = "assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5"
-    fails(job, "--pca pca.h5" * (not pca), saying="--pca", status=2)
-    run(job, "--pca pca.h5" * pca)
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
     found = load("rows.h5")
     coefficients = load("c.h5")["coefficients"][found["class"]]
     with h5py.File("r.h5") as file:
@@ -105,10 +104,36 @@ def test_two_classes_have_their_log_odds():
     products, predicted = scores()
     assert set(predicted) == {0, 1}
     odds = products[:, 1] - products[:, 0]
-    run("assign x.h5 -m m.h5 --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
     assert_allclose(list(map(sum, by_item(load("rows.h5")))), np.where(predicted, odds, -odds), atol=1e-5)
-    run("assign x.h5 -m m.h5 --classifier c.h5 --class 'class 1' -o rows.h5")
+    run("assign x.h5 -m c.h5 --precision double --class 'class 1' -o rows.h5")
     assert_allclose(list(map(sum, by_item(load("rows.h5")))), odds, atol=1e-5)
+
+
+@pytest.mark.parametrize("survival", ["", "--event-column event"])
+def test_they_add_up_to_a_regressors_prediction(survival):
+    Path("m.h5").write_bytes(fitted(""))
+    save_apart()
+    Path("y.csv").write_text(
+        "name,time,event\n" + "".join(f"x/{i},{i % 3 + i / 9 + 1},{int(i % 4 > 0)}\n" for i in range(12))
+    )
+    run("encode x.h5 -m m.h5 --precision double -o v.h5")
+    run("fit-regressor v.h5 --labels y.csv --label-column time -C 10 -o c.h5", survival)
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
+    found = load("rows.h5")
+    products = scores()[0][:-1, 0]
+    assert products.std() > 0.1
+    assert_allclose(list(map(sum, by_item(found)))[:-1], products, atol=1e-8)
+    assert_allclose(found["prediction"], [*(products + load("c.h5")["intercepts"]), np.nan])
+
+
+def test_under_the_mean_each_row_counts_for_its_own_values():
+    save_apart()
+    run("encode x.h5 --preset mean --precision double -o v.h5")
+    run("fit-classifier v.h5 -C 10 -o c.h5")
+    run("assign x.h5 -m c.h5 --precision double --class 'class 1' -o rows.h5")
+    expected = load("x.h5")["descriptors"] @ load("c.h5")["coefficients"][1] / 40
+    assert_allclose(load("rows.h5")["contribution"], expected, atol=1e-8)
 
 
 def test_a_components_part_goes_to_its_rows_by_posterior():
@@ -116,7 +141,7 @@ def test_a_components_part_goes_to_its_rows_by_posterior():
     random = np.random.default_rng(1)
     mixture = Diagonal(np.array([0.2, 0.3, 0.5]), random.normal(size=(3, 6)), np.full((3, 6), 9.0))
     train(save_mixture("m.npz", **mixture.arrays()), "--preset vlfeat")
-    run("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
     found = load("rows.h5")
     products = load("c.h5")["coefficients"][found["class"][0]] * load("v.h5")["vectors"][0]
     parts = products.reshape(2, 3, 6).sum(axis=(0, 2))
@@ -131,7 +156,7 @@ def test_under_vlad_a_row_has_one_component():
         save_mixture("m.npz", weights=np.full(3, 1 / 3), means=means, variances=np.full((3, 6), 9)),
         "--preset vlad",
     )
-    run("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
     found = load("rows.h5")
     pairs = set(zip(found["component"][:40], by_item(found)[0].round(12), strict=True))
     assert len(pairs) == len(set(found["component"][:40])) > 1
@@ -145,7 +170,7 @@ def test_a_missing_component_is_no_one_rows_doing():
     save_packed("x.h5", items, labels=["normal", "tumour"] * 6)
     save_mixture("m.npz", weights=[0.8, 0.2], means=[[0, 0], [20, 20]], variances=np.ones((2, 2)))
     train("m.npz", "--parts weights")
-    run("assign x.h5 -m m.npz --classifier c.h5 -o rows.h5")
+    run("assign x.h5 -m c.h5 --precision double -o rows.h5")
     normal = by_item(load("rows.h5"))[0]
     assert 0 < normal[0] < normal[1:].min()
 
@@ -160,7 +185,7 @@ def test_planted_rows_rank_first(sift, softened, reduced):
     for item in items[1::2]:
         item[:30] = np.concatenate([next(brick) for _ in range(5)])
     if softened:  # each item gets a tint of its own, in columns that tell nothing else
-        tints = random.normal(size=(40, 1, 64)) * 30 + random.normal(size=(40, 300, 64))
+        tints = random.normal(size=(40, 1, 128)) * 30 + random.normal(size=(40, 300, 128))
         items = np.concatenate([items, tints.astype("f4")], axis=2)
     names = [f"{'test' if i < 6 else 'train'}/{i}" for i in range(40)]
     save_packed("x.h5", list(items), names=names, labels=["no", "yes"] * 20)
@@ -172,10 +197,7 @@ def test_planted_rows_rank_first(sift, softened, reduced):
         run("fit-pca v.h5 -d 8 -o pca.h5")
         run("reduce v.h5 -m pca.h5 -o r.h5")
     run("fit-classifier -C 10 -o c.h5", "r.h5" if reduced else "v.h5")
-    run(
-        "assign x.h5 --select 'test/*' -m m.h5 --classifier c.h5 --class yes -o rows.h5",
-        "--pca pca.h5" * reduced,
-    )
+    run("assign x.h5 --select 'test/*' -m c.h5 --class yes -o rows.h5")
     for contributions in by_item(load("rows.h5"))[1::2]:
         assert (np.argsort(-contributions)[:20] < 30).sum() >= 16  # chance gives 2
 
@@ -187,12 +209,11 @@ def test_what_cannot_be_explained_is_refused(model):
     np.save("v.npy", load("v.h5")["vectors"])
     job = "assign x.h5 -o rows.csv --classifier c.h5 -m"
     fails(job, model, saying="is another")
-    fails(job, "m.h5", saying="same --reference", status=2)
     np.save("other.npy", load("x.h5")["descriptors"][::2])
-    fails(job, "m.h5 --reference other.npy", saying="another reference")
+    fails(job, "m.h5 --reference other.npy", saying="options: reference")
     fails(job, "m.h5 --class none", saying="'class 2'")
     fails("assign x.h5 -m m.h5 --classifier v.h5", saying="not a classifier")
-    fails("assign x.h5 -m m.h5 --class none", saying="goes with --classifier", status=2)
+    fails("assign x.h5 -m m.h5 --class none", saying="goes with a classifier", status=2)
     np.savetxt("y.txt", np.arange(12) % 2, "%d")
     run("fit-classifier v.npy --labels y.txt -C 1 -o c.h5")
     fails(job, "m.h5", saying="did not record")

@@ -83,3 +83,12 @@ def test_squares_follow_the_finest_lattice():
     assert squares.filled.all()
     assert Squares.around(np.ones((3, 2))).commonest(np.array([5, 2, 5])).tolist() == [[5]]
     assert Squares.around(np.array([[0, 0], [1, 0], [1e12, 0]])).shape == (1, 1001)
+
+
+@pytest.mark.parametrize("file", ["rows.h5", "rows.csv"])
+def test_the_least_likely_row_gets_the_strongest_colour(slides, file):
+    run("assign x.h5 --select =a -m m.npz -o", file)
+    brightness = drawn(file, value="log_likelihood").axes[0].images[0].get_array()[..., :3].sum(axis=2)
+    assert brightness[0, 2] < brightness[0, 0] - 1
+    run("plot", file, "--value log_likelihood -o x.png")
+    fails("plot", file, "--value contribution -o x.png", saying="has no contribution")

@@ -15,7 +15,7 @@ from support import ROOT, SAMPLE, load, shell
 # From the bottom up. A backend computes what a recipe asks for, so those two modules lie under the backends.
 ORDER = """
     errors progress options digest batch io mixture encode.options encode.recipe backends engine extract
-    fit mle encode search learn assign pipeline plots info merge sklearn torch cli
+    fit mle encode search learn upstream pipeline loading assign plots info merge sklearn torch cli
 """
 LAYERS = ORDER.split()
 

@@ -75,7 +75,7 @@ def test_a_classifier_of_codes_predicts_and_explains(later):
     run("predict", later / "float32.h5", "-m", later / "classifier.h5", "-o new.csv")
     assert_allclose(probabilities("new.csv"), probabilities(later / "predictions.csv"), atol=1e-6)
     files = "-m", later / "mixture.h5", "--classifier", later / "classifier.h5", "--pca", later / "pca.h5"
-    run("assign", later / "descriptors.h5", *files, "-o new.h5")
+    run("assign", later / "descriptors.h5", *files, "--precision double -o new.h5")
     assert_allclose(load("new.h5")["contribution"], load(later / "assignments.h5")["contribution"], atol=1e-6)
 
 

@@ -1,91 +1,135 @@
-"""assign: each row's component, and what it contributed to a classifier's verdict."""
+"""assign: each row's component, and what it contributed to a prediction."""
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
 from fvcli.assign import file as assignments
-from fvcli.assign.contributions import Judge
+from fvcli.assign.contributions import Explainer, Projection
 from fvcli.assign.file import Contents, Piece
-from fvcli.assign.question import Question, open_explainer
-from fvcli.assign.rows import Assigner
+from fvcli.assign.rows import Assigner, item_groups
 from fvcli.digest import digest
-from fvcli.encode.vectors import skipped_datasets
+from fvcli.encode.encoder import Encoder
+from fvcli.encode.run import encoded
 from fvcli.engine import plan
 from fvcli.engine.job import Job
 from fvcli.engine.unreadable import drop_unreadable
-from fvcli.errors import listing
+from fvcli.errors import FvError, UsageError, listing
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
-from fvcli.io.read.opening import InputOptions
-from fvcli.io.write.matrices import check_records_skipped
+from fvcli.io.read.skipping import skipped_datasets
 from fvcli.io.write.records import attributes
-from fvcli.mixture.file import load_model
-from fvcli.mixture.model import Model
+from fvcli.learn.head import Head
+from fvcli.pipeline import Pipeline
+from fvcli.upstream import Inputs
 
-__all__ = ["Question", "assign"]
 log = logging.getLogger("fvcli")
 
 
-def assign(
-    job: Job, inputs: Sequence[str], model: str, reading: InputOptions, question: Question | None = None
-) -> None:
-    if reading.on_error == "skip":
-        check_records_skipped(job.format)
-    fitted = load_model(job.files, model)
-    explainer = open_explainer(job, question, model, fitted, reading) if question else None
-    catalog = job.catalog(inputs, reading, row_labels=True)
-    fitted.check(catalog, positions=bool(explainer and explainer.recipe.options.cells > 1))
+def assign(job: Job, inputs: Inputs, pipeline: Pipeline, label: str | None, reference: Inputs | None) -> None:
+    """With a head, the score of the class `label`, or else of the predicted one, is shared out."""
+    model = pipeline.required_model()
+    encoder = explainer = None
+    if pipeline.head:
+        output_number = _class_number(pipeline.file, pipeline.head, label)
+        encoder = pipeline.encoder(job, reference)
+        explainer = _explainer(job, pipeline, encoder, output_number)
+    catalog = inputs.descriptors(job, pipeline.rows, row_labels=True)
+    model.check(catalog, positions=bool(encoder and encoder.recipe.options.cells > 1))
     catalog.require_unique_names()
     catalog.require_rows()
-    catalog.keep(_find_frame)
+    catalog.keep(_frame)
     output = job.start()
-    drop_unreadable(catalog, fitted.input_dims, job.machine, counts=fitted.mixture.discrete)
+    drop_unreadable(catalog, model.input_dims, job.machine, counts=model.mixture.discrete)
 
-    items = catalog.items
+    # A shard takes whole blocks, since the last digits of a product depend on the rows beside it.
+    groups = item_groups(catalog, model, item_values=encoder.recipe.length if encoder else 1)
+    own = slice(0, len(groups))
     if job.shard:
-        items = items[plan.share(job.shard, [item.rows for item in items])]
-    contents = _contents(job, catalog, items, fitted, explainer.judge if explainer else None)
+        own = plan.share(job.shard, [sum(block.rows for block in group) for group in groups])
+    first = sum(len(group[0].spans) for group in groups[: own.start])
+    items = [span.item for group in groups[own] for span in group[0].spans]
+
+    vectors = codes = None
+    if encoder and items:
+        sound = replace(catalog, skipping=False)
+        vectors = job.enter(encoded(sound, encoder, job.machine, output, slice(first, first + len(items))))
+        codes = pipeline.finished(job, vectors, inputs)
+    contents = _contents(job, catalog, items, model.fingerprint, explainer)
     backend = job.machine.backend
-    assigner = Assigner(fitted, backend.scorer(fitted.mixture), backend.double, contents.columns, explainer)
-    summary = Summary(contents, fitted.mixture.components)
-    assignments.write(output, contents, summary.watch(assigner.pieces(catalog, items, job.machine)))
+    assigner = Assigner(model, backend.scorer(model.mixture), backend.double, contents.columns, explainer)
+    # Codes wait in a file that only this process can open.
+    machine = job.machine.local if pipeline.reductions and encoder else job.machine
+    pieces = assigner.pieces(catalog, groups[own], machine, vectors, codes if pipeline.reductions else None)
+    summary = Summary(contents, model.mixture.components)
+    assignments.write(output, contents, summary.watch(pieces))
     summary.log()
 
 
-def _find_frame(item: Item) -> None:
-    if item.has_positions and item.is_framed:
-        item.measure()
+def _explainer(job: Job, pipeline: Pipeline, encoder: Encoder, output_number: int | None) -> Explainer:
+    assert pipeline.head
+    pipeline.require_reductions()
+    job.machine.admit(held=sum(8 * step.projection.size for step in pipeline.reductions if step.projection))
+    projections = [projection for step in pipeline.reductions if (projection := Projection.of(step))]
+    return Explainer(encoder.recipe, encoder.exact_scorer, pipeline.head, projections, output_number)
 
 
-def _contents(job: Job, catalog: Catalog, items: list[Item], model: Model, judge: Judge | None) -> Contents:
-    """The `items` are the catalog's, or a shard's share of them."""
+def _class_number(file: str, head: Head, label: str | None) -> int | None:
+    if label is None:
+        return None
+    if not head.classes:
+        raise UsageError(f"{file} is a regressor, which has no classes", "Leave --class out.")
+    if label not in head.classes:
+        remedy = f"Its classes are {listing(map(repr, head.classes), most=20)}."
+        raise FvError(f"{file} has no class {label!r}", remedy)
+    return head.classes.index(label)
+
+
+def _frame(item: Item) -> np.ndarray:
+    """(2, 2): the corner and the size of its image or grid, or NaN."""
+    if not (item.rows and item.has_positions and item.is_framed):
+        return np.full((2, 2), np.nan)
+    measured = copy(item)  # or its rows would be read with positions, which their neighbours may lack
+    measured.measure()
+    assert measured.extent is not None
+    return measured.extent
+
+
+def _contents(
+    job: Job, catalog: Catalog, items: list[Item], model: str, explainer: Explainer | None
+) -> Contents:
+    """The `items` are the catalog's, or a shard's share of them. `model` is a fingerprint."""
     options = {}
     classes: list[str] = []
-    if judge:
-        classifier = judge.classifier
-        classes = list(classifier.classes)
+    item_columns = []
+    if explainer:
+        head = explainer.head
+        classes = list(head.classes)
+        item_columns = ["class", "probability"] if classes else ["prediction"]
         options = {
-            "classifier": digest(classes, classifier.coefficients, classifier.intercepts),
-            "class": None if judge.number is None else classes[judge.number],
+            "classifier": digest(classes, head.coefficients, head.intercepts),
+            "class": None if explainer.output is None else classes[explainer.output],
         }
     precision = "float64" if job.machine.backend.double else "float32"
-    attrs = attributes("assignments", model.fingerprint, options, precision=precision)
+    attrs = attributes("assignments", model, options, precision=precision, **catalog.stages.attributes)
     if job.shard:
-        attrs |= job.shard.attributes(catalog.fingerprint(), precision=precision)
-    columns = _columns(catalog, explained=bool(judge))
+        attrs |= job.shard.attributes(catalog.fingerprint(), precision=precision, unit="blocks")
+    columns = _columns(catalog, explained=bool(explainer))
     return Contents(
         attrs,
         names=[item.name for item in items],
         counts=[item.rows for item in items],
         columns=columns,
-        frames=_frames(items) if "x" in columns else None,
+        frames=np.reshape([_frame(item) for item in items], (-1, 2, 2)) if "x" in columns else None,
         classes=classes,
         skipped=skipped_datasets([catalog]),
+        item_columns=item_columns,
     )
 
 
@@ -102,14 +146,6 @@ def _columns(catalog: Catalog, explained: bool) -> list[str]:
     return [*columns, "contribution"] if explained else columns
 
 
-def _frames(items: list[Item]) -> np.ndarray:
-    frames = np.full((len(items), 2, 2), np.nan)
-    for place, item in enumerate(items):
-        if item.extent is not None and item.is_framed:
-            frames[place] = item.extent
-    return frames
-
-
 class Summary:
     """What it says is gathered as the table goes by."""
 
@@ -122,9 +158,9 @@ class Summary:
     def watch(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
         for piece in pieces:
             self._sizes += np.bincount(piece["component"], minlength=len(self._sizes))
-            for number, probability in zip(piece.get("class", ()), piece.get("probability", ()), strict=True):
-                self._classes[self._contents.classes[number]] += 1
-                self._probability = probability
+            if "class" in piece:
+                self._classes.update(self._contents.classes[i] for i in piece["class"].tolist() if i >= 0)
+                self._probability = piece["probability"][-1]
             yield piece
 
     def log(self) -> None:

@@ -30,7 +30,18 @@ def divergence(first: str, second: str, samples: int, seed: int, writing: Given)
     Example:
       fvcli divergence descriptors.gmm.h5 adapted.h5
     """
-    from fvcli.fit.comparing import divergence
+    from fvcli.io.write.records import write_json
+    from fvcli.mixture.divergence import divergence_bytes, kullback_leibler, quadratic_form, require_one_space
+    from fvcli.pipeline import Pipeline
+    from fvcli.progress import progress
 
     with job_for("report", writing, {}) as job:
-        divergence(job, first, second, samples, seed)
+        models = [Pipeline.load(job.files, path).required_model() for path in (first, second)]
+        output = job.start()
+        require_one_space(*models)
+        p, q = (model.mixture for model in models)
+        job.machine.admit(divergence_bytes(p, q, samples))
+        with progress("divergence", 2 * samples, "points") as advance:
+            result = kullback_leibler(p, q, samples, seed, advance)
+            result["quadratic"] = None if result["kl"] is None else quadratic_form(p, q, samples, advance)
+        write_json(output, result)

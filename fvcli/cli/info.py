@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from fvcli.cli.command import Given, Group, argument, command, flag
-from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.options.input import LABELS, ROWS, input_options
 from fvcli.cli.options.machine import MACHINE, machine_for
 from fvcli.errors import listing
 
@@ -13,7 +13,8 @@ from fvcli.errors import listing
 @command(
     argument("files", "[FILE...]"),
     Group("Output", [flag("--json as_json", "Print JSON, with every name.")]),
-    INPUT,
+    LABELS,
+    ROWS,
     MACHINE.without("precision", "scheduler"),
 )
 def info(files: tuple[str, ...], as_json: bool, reading: Given, running: Given) -> None:
@@ -54,6 +55,10 @@ def _as_lines(report: dict[str, Any]) -> str:
         return str(value) if str(value).isprintable() else repr(value)
 
     width = max(map(len, report))
-    return "\n".join(
-        f"{name.replace('_', ' '):{width}}  {shown(value)}" for name, value in report.items() if value != {}
-    )
+    lines = []
+    for name, value in report.items():
+        if name == "pipeline" and value:
+            lines += [name, *(f"  {stage:{width - 2}}  {shown(text)}" for stage, text in value.items())]
+        elif value != {}:
+            lines.append(f"{name.replace('_', ' '):{width}}  {shown(value)}")
+    return "\n".join(lines)

@@ -20,9 +20,10 @@ from fvcli.errors import FvError, UsageError
 from fvcli.io.write.readable import harmless
 
 log = logging.getLogger("fvcli")
+# In the order in which most people need them.
 COMMANDS = [
-    "extract", "evaluate", "fit-gmm", "encode", "kernel", "fit-classifier", "predict", "assign",
-    "fit-pca", "reduce", "merge", "mle", "sample", "divergence", "info", "plot",
+    "evaluate", "predict", "extract", "fit-gmm", "encode", "fit-classifier", "fit-regressor", "kernel",
+    "fit-pca", "reduce", "assign", "plot", "info", "merge", "mle", "sample", "divergence",
 ]  # fmt: skip
 
 
@@ -44,13 +45,12 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(__version__, message="fvcli %(version)s")
 def fvcli() -> None:
-    """Turn sets of local descriptors into Fisher vectors and Fisher kernels.
+    """Turn images, or sets of local descriptors, into Fisher vectors. Classify and search by them.
 
     \b
     Example:
-      fvcli fit-gmm descriptors.h5
-      fvcli encode descriptors.h5 -m descriptors.gmm.h5
-      fvcli kernel descriptors.fv.h5 -o gram.npy
+      fvcli evaluate photos --folder-labels --save classifier.h5
+      fvcli predict new.jpg -m classifier.h5
     """
 
 

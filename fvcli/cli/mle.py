@@ -18,7 +18,8 @@ from fvcli.cli.command import (
     option,
     require_unused,
 )
-from fvcli.cli.options.input import INPUT, input_options, require_whole_run
+from fvcli.cli.extract import IMAGES
+from fvcli.cli.options.input import LABELS, ROWS, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
 from fvcli.mle.options import MleOptions
@@ -57,11 +58,20 @@ ESTIMATE = [
 @command(
     argument("inputs", "INPUT..."),
     Group("Estimate", ESTIMATE, "estimating"),
-    INPUT,
     output_group("estimate", extra=(SHARD,)),
+    LABELS,
+    ROWS,
+    IMAGES,
     MACHINE,
 )
-def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Given, running: Given) -> None:
+def mle(
+    inputs: tuple[str, ...],
+    estimating: Given,
+    describing: Given,
+    reading: Given,
+    writing: Given,
+    running: Given,
+) -> None:
     """Estimate a Gaussian or Poisson for each class.
 
     It prints the maximum-likelihood estimates: a table on a terminal, and JSON elsewhere.
@@ -72,6 +82,7 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
       fvcli mle iris.csv --label-column Species --covariance shared
     """
     from fvcli.mle.run import mle
+    from fvcli.upstream import Inputs
 
     require_whole_run(reading, writing)
     per_item = estimating.pop("per_item")
@@ -84,7 +95,9 @@ def mle(inputs: tuple[str, ...], estimating: Given, reading: Given, writing: Giv
     with job_for("estimate", writing, running) as job:
         for name in {"known_covariance", "prior_mean", "prior_covariance"} & set(estimating):
             estimating[name] = _values(job, estimating[name])
-        mle(job, inputs, MleOptions(**estimating), input_options(reading), per_item, readable)
+        options = MleOptions(**estimating)
+        catalog = Inputs(inputs, input_options(reading), describing).descriptors(job, row_labels=True)
+        mle(job, catalog, options, per_item, readable)
 
 
 def _values(job: Job, text: str) -> tuple[float, ...]:

@@ -3,8 +3,8 @@ from importlib.util import find_spec
 
 import click
 
-from fvcli.cli.command import FILE, Given, Group, argument, command, option
-from fvcli.cli.options.input import INPUT, input_options
+from fvcli.cli.command import FILE, Given, Group, argument, choice, command, option
+from fvcli.cli.options.input import LABELS, ROWS, input_options
 from fvcli.cli.options.output import job_for, output_group
 from fvcli.errors import FvError
 
@@ -16,9 +16,11 @@ def width_and_height(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+VALUES = ("contribution", "log_likelihood", "posterior")
 PICTURE = Group(
     "Picture",
     [
+        option("--value", "The column that a map colours.  [default: contribution]", type=choice(*VALUES)),
         option("--data", "Descriptors to draw under a model.", metavar="INPUT", multiple=True, type=FILE),
         option("--image", "The image to draw under an item's map.", metavar="FILE", type=FILE),
         option(
@@ -35,7 +37,8 @@ PICTURE = Group(
 @command(
     argument("file", "FILE"),
     PICTURE,
-    INPUT.without("on_error"),
+    LABELS,
+    ROWS.without("on_error"),
     output_group("picture", required=True),
 )
 def plot(file: str, picture: Given, reading: Given, writing: Given) -> None:

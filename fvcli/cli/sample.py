@@ -1,12 +1,10 @@
 import click
 
-from fvcli.cli.command import Given, Group, argument, command, flag, option
+from fvcli.cli.command import COUNT, Given, Group, argument, command, flag, option
 from fvcli.cli.options.output import job_for, output_group
 
 DRAWS = [
-    option(
-        "-n --rows", "How many rows to draw.", metavar="ROWS", type=click.IntRange(1, 10**12), required=True
-    ),
+    option("-n --rows", "How many rows to draw.", metavar="ROWS", type=COUNT, required=True),
     option("--seed", "Of the draws.", metavar="N", type=click.IntRange(0), default=0),
     flag("--with-labels", "Add each row's component or class, as `label`."),
 ]
@@ -22,7 +20,15 @@ def sample(model: str, rows: int, seed: int, with_labels: bool, writing: Given) 
     Example:
       fvcli sample faithful.gmm.h5 -n 1000 -o draws.csv
     """
-    from fvcli.fit.sampling import sample
+    from fvcli.engine.memory import task_bytes
+    from fvcli.engine.plan import piece_rows
+    from fvcli.mixture.sampling import write_draws
+    from fvcli.pipeline import Pipeline
 
     with job_for("samples", writing, {}) as job:
-        sample(job, model, rows, seed, with_labels)
+        loaded = Pipeline.load(job.files, model).required_model()
+        output = job.start()
+        mixture = loaded.mixture
+        held = 3 * sum(array.nbytes for array in mixture.arrays().values())  # as read, and its factors
+        job.machine.admit(held, 2 * task_bytes(mixture.dims, 0))
+        write_draws(output, loaded, rows, seed, with_labels, piece_rows(mixture.dims))

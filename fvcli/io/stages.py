@@ -12,7 +12,7 @@ import json
 from typing import Any, NamedTuple
 
 from fvcli.errors import FvError, listing
-from fvcli.io.arrays import Attributes, Container
+from fvcli.io.arrays import Attributes, Container, Stored
 from fvcli.io.containers import kind_of, recorded
 from fvcli.io.source import DAMAGED, Source
 
@@ -84,8 +84,22 @@ class Stages(dict[str, Stage]):
         options = self.settings("extractor").get("options", {})
         reading = dict(self.settings("reading"))
         # Rows that were given no grid may have the same one, and it changes none of their values.
-        known = {"extractor": self.origin, "size": options.get("size"), "grid": reading.pop("grid", None)}
+        known = {
+            "extractor": self.origin,
+            "size": options.get("size"),
+            "bits": options.get("bits"),
+            "grid": reading.pop("grid", None),
+        }
         return {name: value for name, value in known.items() if value} | reading
+
+    def forgetting(self, names: list[str]) -> Stages:
+        """Its extractor and its reading, with these settings unknown."""
+
+        def without(settings: dict[str, Any]) -> dict[str, Any]:
+            return {name: value for name, value in settings.items() if name not in names}
+
+        extractor = {"origin": self.origin, "options": without(self.settings("extractor").get("options", {}))}
+        return Stages().plus("extractor", extractor).plus("reading", without(self.settings("reading")))
 
     def require_like(self, other: Stages, both: str) -> None:
         """Refuse to mix results whose rows were made in different ways. `both` names them."""
@@ -124,3 +138,7 @@ class StageFile(Container):
                 self.add_texts(key, values)
             else:
                 self.stored[key] = values
+
+    def entry(self, key: str) -> Stored | None:
+        """Its arrays keep their whole paths in the file as their keys, so either name finds one."""
+        return super().entry(key.rpartition("/")[2])

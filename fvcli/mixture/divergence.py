@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
 
 from fvcli.batch import Rows
+from fvcli.errors import FvError, listing
 from fvcli.mixture.base import Mixture
 from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.model import Model
 from fvcli.mixture.moments import Moments, total
 from fvcli.mixture.quadrature import nodes
 
@@ -142,3 +145,20 @@ def divergence_bytes(first: Mixture, second: Mixture, samples: int) -> int:
     if components > 1:
         values += 2 * 2 * samples // components * dims  # the nodes, rounded up to a power of 2, and a copy
     return 8 * values
+
+
+def require_one_space(first: Model, second: Model) -> None:
+    if first.mixture.dims != second.mixture.dims:
+        cause = f"the models have {first.mixture.dims} and {second.mixture.dims} dimensions"
+        raise FvError(cause, "Compare models of the same descriptors.")
+    if first.mixture.discrete != second.mixture.discrete:
+        cause = "a model of counts and one of real numbers have no divergence"
+        raise FvError(cause, "Compare models of one family.")
+    if not all(map(np.array_equal, astuple(first.preprocess), astuple(second.preprocess))):
+        remedy = "Fit the second from the first with --init, which keeps the preprocessing."
+        raise FvError(
+            "the models differ in --arcsinh, --root, --pca or --positions, so their spaces differ", remedy
+        )
+    if first.columns != second.columns and set(first.columns) & set(second.columns):
+        cause = f"the models have the columns {listing(first.columns)} and {listing(second.columns)}"
+        raise FvError(cause, "Fit both with the same --columns, or the second from the first with --init.")

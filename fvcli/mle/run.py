@@ -18,7 +18,6 @@ from fvcli.engine.unreadable import drop_unreadable
 from fvcli.errors import FvError
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
-from fvcli.io.read.opening import InputOptions
 from fvcli.mle.estimates import FAMILIES, Estimates
 from fvcli.mle.file import Provenance, estimate_bytes, require_savable, write_estimate
 from fvcli.mle.options import MleOptions
@@ -27,20 +26,19 @@ from fvcli.mle.tallies import Scatter, Tallies
 
 log = logging.getLogger("fvcli")
 ONE_CLASS = "all"
-MOST_VALUES = 1 << 28  # in the tallies: as many as a model file may hold
+MISSING = ""  # a label that is blank or NA. Those rows are left out, and the reader has counted them
+MAX_VALUES = 1 << 28  # in the tallies: as many as a model file may hold
 TALLY_COPIES = 5  # in a task: its sum, one piece's, the temporary of adding them, and two waiting results
 
 
 def mle(
     job: Job,
-    inputs: Sequence[str],
+    catalog: Catalog,
     options: MleOptions,
-    reading: InputOptions,
     per_item: bool = False,
     readable: bool = False,
 ) -> None:
     """With `readable`, the report is a table in place of JSON."""
-    catalog = job.catalog(inputs, reading, row_labels=True)
     output = job.start()
     if not job.shard:
         require_savable(options, output)
@@ -51,11 +49,13 @@ def mle(
     _check_labels(catalog, per_item)
 
     classes = _classes(catalog.items, per_item)
-    scatter = family.scatter(options, len(classes), dims)
-    if scatter.values(len(classes), dims) > MOST_VALUES:
-        cause = (
-            f"{len(classes)} classes in {dims} dimensions need more than the limit of {MOST_VALUES} values"
+    if not classes:
+        raise FvError(
+            "every label is missing", "Check --label-column, or add --exact-labels if NA is a class."
         )
+    scatter = family.scatter(options, len(classes), dims)
+    if scatter.values(len(classes), dims) > MAX_VALUES:
+        cause = f"{len(classes)} classes in {dims} dimensions need more than the limit of {MAX_VALUES} values"
         raise FvError(cause, "Check the labels and --layout, or use --covariance diag.")
     blocks = plan.pooled_blocks(plan.whole(catalog.items), dims, job.shard)
     in_a_block = max(
@@ -97,7 +97,12 @@ def _label(item: Item, per_item: bool) -> str:
 
 
 def _classes(items: Sequence[Item], per_item: bool) -> set[str]:
-    return {label for item in items for label in item.fields.class_names or [_label(item, per_item)]}
+    return {
+        label
+        for item in items
+        for label in item.fields.class_names or [_label(item, per_item)]
+        if label != MISSING
+    }
 
 
 @dataclass(frozen=True)
@@ -125,7 +130,8 @@ class Count:
         count = 0
         for piece, rows in zip(pieces, read, strict=True):
             for label, own in self._by_class(piece, rows):
-                waiting.setdefault(label, []).append(own)
+                if label != MISSING:
+                    waiting.setdefault(label, []).append(own)
             count += piece.rows
             if 2 * count >= plan.piece_rows(piece.item.dims) or piece is pieces[-1]:
                 yield {label: Rows.join(parts) for label, parts in waiting.items()}

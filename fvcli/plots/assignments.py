@@ -45,12 +45,16 @@ def _from_hdf5(job: Job, request: Request, source: Source) -> Map:
             return read(assignments.column(container, name), (slice(start, stop),))
 
         start, stop = contents.offsets[place : place + 2].tolist()
-        shown = _map(contents.names[place], {name: values(name, start, stop) for name in contents.columns})
+        shown = _map(
+            contents.names[place],
+            {name: values(name, start, stop) for name in contents.columns},
+            request.value,
+        )
         if contents.frames is not None and np.isfinite(contents.frames[place]).all():
             shown = shown._replace(frame=contents.frames[place])
         if contents.classes:
             label = contents.classes[values("class", place, place + 1)[0]]
-            shown = shown._replace(verdict=(label, values("probability", place, place + 1)[0]))
+            shown = shown._replace(prediction=(label, values("probability", place, place + 1)[0]))
         return shown
 
 
@@ -70,7 +74,7 @@ def _from_text(job: Job, request: Request, source: Source) -> Map:
         except ValueError as error:
             cause = f"the lines of {names[place]!r} are not all a name and {len(titles)} numbers"
             raise FvError(cause, DAMAGED) from error
-        return _map(names[place], {title: table[title] for title in titles})
+        return _map(names[place], {title: table[title] for title in titles}, request.value)
 
 
 def _lines(source: Source) -> Iterator[list[str]]:
@@ -87,7 +91,7 @@ def _choose(job: Job, request: Request, names: list[str]) -> int:
     return places[0]
 
 
-def _map(name: str, columns: dict[str, np.ndarray]) -> Map:
+def _map(name: str, columns: dict[str, np.ndarray], value: str | None) -> Map:
     if not len(columns["component"]):
         raise FvError(f"{name!r} has no rows to draw", "Choose another item with --select.")
     if not {"x", "y"} <= columns.keys() or np.isnan(columns["x"]).all():
@@ -96,7 +100,10 @@ def _map(name: str, columns: dict[str, np.ndarray]) -> Map:
     if not all(np.isfinite(values).all() for values in columns.values()):
         raise FvError(f"the rows of {name!r} hold NaN or infinity", DAMAGED)
     points = np.column_stack([columns["x"], columns["y"]])
-    return Map(name, points, columns["component"].astype(int), columns.get("contribution"))
+    if value and value not in columns:
+        raise FvError(f"the table has no {value}", "Run assign with a classifier or a regressor as -m.")
+    value = value or "contribution"
+    return Map(name, points, columns["component"].astype(int), columns.get(value), value)
 
 
 def _backdrop(job: Job, request: Request, shown: Map) -> Backdrop:

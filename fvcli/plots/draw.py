@@ -13,7 +13,7 @@ from fvcli.errors import FvError, UsageError
 from fvcli.io.containers import kind_of
 from fvcli.io.read.arguments import split_path
 from fvcli.io.read.discover import is_model
-from fvcli.io.read.opening import InputOptions
+from fvcli.io.read.options import InputOptions, LabelOptions
 from fvcli.plots.assignments import draw_assignments
 from fvcli.plots.kernel import draw_kernel
 from fvcli.plots.models import draw_model
@@ -29,14 +29,14 @@ class Picture(NamedTuple):
     takes: tuple[str, ...] = ()  # the options that mean something to it
 
 
-LABELLING = ("select", "labels", "folder_labels", "label_column", "name_column", "groups", "exact_labels")
+LABELLING = tuple(vars(LabelOptions()))
 WITH_DATA = ("data", *vars(InputOptions()))
 PICTURES = {
     "mixture": Picture(draw_model, takes=WITH_DATA),
     "estimate": Picture(draw_model, takes=WITH_DATA),
     "vectors": Picture(draw_vectors, takes=LABELLING),
     "kernel": Picture(draw_kernel),
-    "assignments": Picture(draw_assignments, takes=("select", "image", "image_size")),
+    "assignments": Picture(draw_assignments, takes=("select", "value", "image", "image_size")),
 }
 
 

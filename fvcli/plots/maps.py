@@ -1,4 +1,4 @@
-"""The map of one item: its rows' components and contributions at their positions."""
+"""The map of one item: its rows' components, and one more column, at their positions."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import CenteredNorm
+from matplotlib.colors import CenteredNorm, Normalize
 from matplotlib.figure import Figure
 
 from fvcli.plots.squares import Squares
@@ -22,9 +22,10 @@ class Map(NamedTuple):
     name: str
     points: np.ndarray  # (N, 2) x and y
     components: np.ndarray  # (N,)
-    contributions: np.ndarray | None  # (N,)
+    values: np.ndarray | None  # (N,)
+    value_name: str = "contribution"  # their column in the table
     frame: np.ndarray | None = None  # (2, 2): the corner and the size of its image or grid
-    verdict: tuple[str, float] | None = None  # the class of the contributions, and its probability
+    prediction: tuple[str, float] | None = None  # the class of the contributions, and its probability
 
 
 class Backdrop(NamedTuple):
@@ -33,13 +34,13 @@ class Backdrop(NamedTuple):
 
 
 def map_figure(shown: Map, backdrop: Backdrop | None) -> Figure:
-    """Side by side: the image if there is one, the contributions if there are any, and the components."""
+    """Side by side: the image if there is one, the values if there are any, and the components."""
     squares = Squares.around(shown.points)
     frame = backdrop.frame if backdrop else squares.frame if shown.frame is None else shown.frame
     # A network's grid is often square where its image is not, and the image keeps its shape.
     height, width = backdrop.pixels.shape[:2] if backdrop else frame[1, ::-1]
     shape = float(np.clip(height / width, 0.2, 5))
-    count = 1 + bool(backdrop) + (shown.contributions is not None)
+    count = 1 + bool(backdrop) + (shown.values is not None)
     inches = PANEL_SIDE * np.array([count, shape]) / max(shape, 1) + (3, 1.2)
     figure = Figure(tuple(inches), layout="compressed")
     panels = figure.subplots(1, count, sharex=True, sharey=True, squeeze=False)[0]
@@ -50,8 +51,10 @@ def map_figure(shown: Map, backdrop: Backdrop | None) -> Figure:
         # In grey, so that no colour of the image is taken for one of the map.
         for axes in panels[1:]:
             axes.imshow(backdrop.pixels.mean(axis=2), extent=_extent(frame), cmap="gray", vmin=0, vmax=255)
-    if shown.contributions is not None:
-        _draw_contributions(panels[-2], squares, shown.contributions, shown.verdict, bool(backdrop))
+    if shown.values is not None and shown.value_name != "contribution":
+        _draw_lowest(panels[-2], squares, shown.values, shown.value_name, bool(backdrop))
+    elif shown.values is not None:
+        _draw_contributions(panels[-2], squares, shown.values, shown.prediction, bool(backdrop))
     add_legend(figure, _draw_components(panels[-1], squares, shown.components, bool(backdrop)))
 
     left, right, bottom, top = _extent(frame)
@@ -79,7 +82,7 @@ def _draw_contributions(
     axes: Axes,
     squares: Squares,
     contributions: np.ndarray,
-    verdict: tuple[str, float] | None,
+    prediction: tuple[str, float] | None,
     over_image: bool,
 ) -> None:
     means = squares.mean(contributions)
@@ -92,8 +95,22 @@ def _draw_contributions(
     paint[..., 3] = squares.filled * opacity
     axes.imshow(paint, extent=_extent(squares.frame), interpolation="nearest")
     axes.figure.colorbar(scale, ax=axes, extend="both", label="a row's contribution")
-    whose = f" to {shortened(verdict[0])},\nwhose probability is {verdict[1]:.2f}" if verdict else ""
+    whose = f" to {shortened(prediction[0])},\nwhose probability is {prediction[1]:.2f}" if prediction else ""
     axes.set(title=f"Contributions{whose}")
+
+
+def _draw_lowest(axes: Axes, squares: Squares, values: np.ndarray, name: str, over_image: bool) -> None:
+    """For a likelihood or a posterior, of which the lowest are the news: they get the strongest colour."""
+    means = squares.mean(values)
+    shown = means[squares.filled]
+    # The best rows can lie far above the rest, as flat patches do, and would take up the whole scale.
+    scale = ScalarMappable(Normalize(shown.min(), np.percentile(shown, 75)), colormaps["YlOrRd_r"])
+    paint = scale.to_rgba(means)
+    paint[..., 3] = squares.filled * (0.7 if over_image else 1)
+    axes.imshow(paint, extent=_extent(squares.frame), interpolation="nearest")
+    words = name.replace("_", "-")
+    axes.figure.colorbar(scale, ax=axes, extend="max", label=f"a row's {words}")
+    axes.set(title=words.capitalize())
 
 
 def _extent(frame: np.ndarray) -> tuple[float, float, float, float]:

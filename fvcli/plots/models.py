@@ -21,6 +21,7 @@ from fvcli.plots.ellipses import draw_ellipses
 from fvcli.plots.request import Request
 from fvcli.plots.sample import Sample, component_legend
 from fvcli.plots.style import COLOURS, add_legend, colours
+from fvcli.upstream import Inputs
 
 MOST_COLUMNS = 5  # that get a panel each
 PANEL_WIDTH = 3.8  # inches
@@ -91,7 +92,7 @@ def draw_model(job: Job, request: Request) -> Figure:
     model = load_model(job.files, request.file)
     sample = None
     if request.data:
-        catalog = job.catalog(request.data, request.reading, row_labels=True)
+        catalog = Inputs(request.data, request.reading).descriptors(job, model.stages, row_labels=True)
         sample = _sample(catalog, model)
         model = replace(model, columns=model.columns or catalog.columns)
     return estimate_figure(model, sample) if model.classes else mixture_figure(model, sample)

@@ -11,6 +11,7 @@ from fvcli.io.read.opening import InputOptions
 class Request:
     file: str
     data: tuple[str, ...] = ()  # descriptors to draw under a model
+    value: str | None = None  # the column that a map colours
     image: str | None = None  # to draw under a map
     image_size: tuple[float, float] | None = None  # the width and height that the image covers
     reading: InputOptions = field(default_factory=InputOptions)
@@ -20,4 +21,4 @@ class Request:
         """The names of the options that are not at their defaults."""
         defaults = vars(InputOptions())
         reading = [name for name, value in vars(self.reading).items() if value != defaults[name]]
-        return [name for name in ("data", "image", "image_size") if getattr(self, name)] + reading
+        return [name for name in ("data", "value", "image", "image_size") if getattr(self, name)] + reading

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from fvcli.encode.vectors import open_vectors
 from fvcli.engine.job import Job
 from fvcli.io.read.labels import sort_labels
+from fvcli.mixture.axes import leading_axes
 from fvcli.plots.request import Request
 from fvcli.plots.style import add_legend, colours, swatches
 from fvcli.search.products import square_kernel
@@ -38,7 +39,9 @@ def draw_vectors(job: Job, request: Request) -> Figure:
     count = len(vectors.rows)
     shown = vectors.part(sorted(np.random.default_rng(0).permutation(count)[:MOST_VECTORS].tolist()))
     points, shares = _principal_components(square_kernel(shown, job.machine))
-    return vectors_figure(points, shares, shown.labels, count)
+    return vectors_figure(
+        points, shares, shown.labels and [label or "no label" for label in shown.labels], count
+    )
 
 
 def _principal_components(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +52,7 @@ def _principal_components(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     kernel -= kernel.mean(axis=0)
     kernel -= kernel.mean(axis=1, keepdims=True)
-    variances, directions = np.linalg.eigh(np.pad(kernel, (0, 1)))  # one vector alone still gets two axes
-    variances = np.maximum(variances[::-1], 0)
-    directions = directions[:-1, ::-1]
-    return directions[:, :2] * np.sqrt(variances[:2]), variances[:2] / (variances.sum() or 1)
+    total = np.trace(kernel)
+    variances, directions = leading_axes(np.pad(kernel, (0, 1)), 2)  # one vector alone still gets two axes
+    variances = np.maximum(variances, 0)
+    return directions[:-1] * np.sqrt(variances), variances / (total or 1)

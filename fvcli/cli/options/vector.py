@@ -21,6 +21,11 @@ def model_option(help: str, required: bool = True) -> click.Option:
     return option("-m --model", help, metavar="MODEL", type=FILE, required=required)
 
 
+def typed_options(vector: Given) -> Given:
+    """The options of the recipe that the user gave. A flag that is left out reads as False."""
+    return {name: value for name, value in vector.items() if name != "reference" and value is not False}
+
+
 def recipe_options(vector: Given) -> choices.VectorOptions:
     # A flag that is left out reads as False, and must not override the preset.
     given = {name: value for name, value in vector.items() if name != "reference" and value is not False}

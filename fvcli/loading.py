@@ -1,0 +1,136 @@
+"""`fvcli.load`: a file's pipeline, for arrays and images in a Python program."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from joblib import effective_n_jobs
+
+from fvcli.backends import choose_backend
+from fvcli.encode.run import check, vector_pieces
+from fvcli.engine.executor import Machine
+from fvcli.engine.job import Job
+from fvcli.errors import FvError
+from fvcli.io.read.catalog import Catalog
+from fvcli.io.read.in_memory import catalog_in_memory
+from fvcli.io.read.options import NONE, InputOptions
+from fvcli.io.write.publish import Output
+from fvcli.learn.head import Head
+from fvcli.pipeline import Pipeline
+from fvcli.upstream import Inputs
+
+if TYPE_CHECKING:
+    from fvcli.extract.extraction import Extraction
+
+Path = str | os.PathLike[str]
+Items = Sequence[Any] | np.ndarray  # paths of images, arrays of descriptors, or one matrix of vectors
+Weights = Sequence[np.ndarray] | None
+
+
+def load(
+    path: Path,
+    *,
+    network: Path | None = None,
+    backend: str = "auto",
+    precision: str = "auto",
+    n_jobs: int | None = -1,
+) -> LoadedPipeline:
+    """The pipeline that a model, vectors, codes, a PCA, a classifier or a regressor holds.
+
+    Parameters
+    ----------
+    path : the file. A PCA's projection is read from it on each call, so it must stay where it is.
+    network : the folder in which the file's network is now.
+    backend, precision : as the commands' options.
+    n_jobs : the threads, with joblib's meanings. The default is every core.
+    """
+    machine = Machine(threads=effective_n_jobs(n_jobs), backend=choose_backend(backend, precision))
+    with _job(machine) as job:
+        pipeline = Pipeline.load(job.files, os.fspath(path))
+    return LoadedPipeline(pipeline, machine, {"network": os.fspath(network)} if network else {})
+
+
+@dataclass(frozen=True, repr=False)
+class LoadedPipeline:
+    """Each method takes a list of image paths, or of arrays of descriptors, or one matrix of vectors.
+
+    `weights` has an array for each item, if the pipeline was made with --weights.
+    """
+
+    pipeline: Pipeline
+    machine: Machine
+    describing: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"fvcli.load({self.pipeline.file!r})"
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """In the order of the columns of `predict_proba`."""
+        return np.array(self._head.classes)
+
+    def transform(self, X: Items, weights: Weights = None) -> np.ndarray:
+        """(items, F). Codes come as the unit vectors that they stand for."""
+        pipeline = self.pipeline
+        if isinstance(X, np.ndarray) and X.ndim == 2:
+            if not pipeline.product or X.shape[1] != pipeline.product.length:
+                raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
+            return X
+        pipeline.require_reductions()
+        with _job(self.machine) as job:
+            encoder = pipeline.encoder(job)
+            items = self._items(job, X, weights)
+            check(items, encoder)
+            vectors = np.concatenate(list(vector_pieces(items, encoder, self.machine)))
+            for step in pipeline.reductions:
+                holding = step.holding([vectors])
+                vectors = holding.reduction.from_codes(holding.codes(vectors))
+        return vectors
+
+    def predict(self, X: Items, weights: Weights = None) -> np.ndarray:
+        """(items,): the class, the number, or the log of the relative hazard. An empty item has "" or NaN."""
+        head = self._head
+        vectors = self.transform(X, weights)
+        return np.where(vectors.any(axis=1), head.predict(vectors), "" if head.classes else np.nan)
+
+    def predict_proba(self, X: Items, weights: Weights = None) -> np.ndarray:
+        """(items, classes), with NaN for an empty item."""
+        head = self._head
+        if not head.classes:
+            raise FvError(f"{self.pipeline.file} is a regressor, which has no classes", "Use predict.")
+        vectors = self.transform(X, weights)
+        return np.where(vectors.any(axis=1, keepdims=True), head.probabilities(vectors), np.nan)
+
+    @property
+    def _head(self) -> Head:
+        if not self.pipeline.head:
+            cause = f"{self.pipeline.file} has no classifier or regressor"
+            raise FvError(cause, "Use transform, or make one with fit-classifier or evaluate --save.")
+        return self.pipeline.head
+
+    def _items(self, job: Job, X: Items, weights: Weights) -> Catalog | Extraction:
+        rows = self.pipeline.rows
+        if isinstance(X, str | os.PathLike) or not len(X):
+            raise FvError("X is not a list of items", "Give a list of image paths, or of (N, D) arrays.")
+        if isinstance(X[0], str | os.PathLike):
+            return Inputs([os.fspath(path) for path in X], describing=self.describing).items(job, rows)
+        if rows.settings("reading").get("weights") and weights is None:
+            cause = f"{self.pipeline.file} was made with --weights"
+            raise FvError(cause, "Give weights=, with an array for each item.")
+        reading = Inputs([], InputOptions(weights=NONE)).read_as(rows)
+        dims = self.pipeline.required_model().input_dims
+        if all(np.shape(x)[-1:] == (dims,) for x in X if np.size(x) and x is not None):
+            reading = replace(reading, columns=None)  # they hold just the stored --columns
+        return catalog_in_memory(X, reading, weights)
+
+
+@contextmanager
+def _job(machine: Machine) -> Iterator[Job]:
+    """One that writes nothing. It closes the files that it opens, so that the caller can open them too."""
+    with Job(Output(os.devnull, "txt"), machine) as job:
+        yield job
