@@ -51,7 +51,10 @@ def test_what_a_killed_job_leaves_does_not_open(format):
 
     export(Output("out", format), sheet(), pieces())
     empty = not os.path.getsize(f"rescued.{format}")
-    fails(f"info rescued.{format}", saying="" if empty else "unfinished")
+    fails(
+        f"info rescued.{format}",
+        saying="empty" if empty else "truncated" if format == "fvecs" else "unfinished",
+    )
     if format in ("h5", "npy"):
         with pytest.raises((OSError, ValueError)):
             (h5py.File if format == "h5" else np.load)(f"rescued.{format}")

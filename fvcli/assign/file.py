@@ -66,7 +66,7 @@ class Contents:
             datasets["classes"] = self.classes
         rows = sum(self.counts)
         layouts = {name: Layout((rows,), np.dtype(ROW_COLUMNS[name])) for name in self.columns}
-        for name in self.item_columns or ["class", "probability"] * bool(self.classes):
+        for name in self.item_columns:
             layouts[name] = Layout((len(self.names),), np.dtype(ITEM_COLUMNS[name]))
         return Result(self.attributes, datasets, layouts)
 

@@ -75,7 +75,6 @@ class Job:
         self,
         catalog: Catalog | None = None,
         *settings: object,
-        shape: object = None,
         may_replace_input: bool = False,
     ) -> Output:
         """Check the output against the inputs, and hand it over. There is no other way to get it.

@@ -46,6 +46,7 @@ def write_hloc(draft: Draft, sheet: Sheet, pieces: Pieces) -> None:
     value_type = h5t.py_create(sheet.dtype)
 
     with hdf5_writer(draft, {**sheet.attributes, **skipped}, {}) as hdf5:
+        hdf5.flush()  # or the file would have no first bytes yet, to say that it is unfinished
         root = hdf5.id
         folders = {""}  # the groups that exist because they hold others
 

@@ -1,6 +1,0 @@
-"""Going: nothing consults these."""
-
-from typing import Any
-
-Existing = Any
-Shape = Any
