@@ -3,9 +3,11 @@
 import itertools
 import time
 
+import numpy as np
 import pytest
 
-from fvcli.engine.executor import Machine
+from fvcli.engine.executor import Machine, total_over_blocks
+from fvcli.engine.plan import Block
 
 MB = 1 << 20
 
@@ -45,3 +47,14 @@ def test_the_first_error_ends_the_other_jobs():
 
     with pytest.raises(KeyError):
         Machine(threads=2).side_by_side(job, [False, True, False])
+
+
+def test_a_total_has_the_same_bytes_whoever_adds_the_runs():
+    values = np.random.default_rng(0).lognormal(0, 9, (100, 50))
+    blocks = [Block(number, []) for number in range(100)]
+    totals = []
+    for threads in (1, 64):
+        with Machine(threads=threads).executor(MB) as executor:
+            totals.append(total_over_blocks(executor, lambda block: values[block.number], blocks, "add"))
+    assert (totals[0] == totals[1]).all()
+    assert np.allclose(totals[0], values.sum(axis=0), rtol=1e-14)

@@ -26,7 +26,7 @@ from fvcli.io.source import Source
 Work = TypeVar("Work")
 Result = TypeVar("Result")
 TASKS_PER_THREAD = 4  # in flight, so that no worker waits on the network
-MOST_WORKS = 16  # in one of Dask's tasks, on each of which it spends some ten milliseconds
+MAX_WORKS = 16  # in one of Dask's tasks, on each of which it spends some ten milliseconds
 POLL = 1.0  # seconds
 PATIENCE = 4  # deadlines for an answer: a worker that checks many files on a slow disk takes a while
 TIMEOUTS = (TimeoutError, asyncio.TimeoutError)  # two classes before Python 3.11
@@ -113,12 +113,18 @@ class Cluster:
         self._client = client
         self._files = sorted({(source.path, source.size) for source in sources})
         self._deadline = deadline
-        self._most_works = min(max(budget.usual // (TASKS_PER_THREAD * task_bytes), 1), MOST_WORKS)
+        self._max_works = min(max(budget.usual // (TASKS_PER_THREAD * task_bytes), 1), MAX_WORKS)
         self._take_lease = partial(
             worker.take_lease, client.id, task_bytes, budget.usual if budget.given else None
         )
         self._leases: dict[str, Any] = {}  # by worker; holding the future is what keeps the lease
         self._slots: list[str] = []  # a worker's address for each thread that can take tasks
+
+    @property
+    def tasks(self) -> int:
+        if not self._slots:
+            self.find_workers()
+        return len(self._slots)
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
         self.find_workers()
@@ -183,7 +189,7 @@ class Cluster:
         """Runs of nearly one length, as many for each thread."""
         if not isinstance(works, Sequence):
             return ([work] for work in works)
-        count = len(self._slots) * math.ceil(len(works) / len(self._slots) / self._most_works)
+        count = len(self._slots) * math.ceil(len(works) / len(self._slots) / self._max_works)
         bundles = (works[i * len(works) // count : (i + 1) * len(works) // count] for i in range(count))
         return filter(None, bundles)
 

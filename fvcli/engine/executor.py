@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_co
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
+from itertools import islice
 from typing import Any, Protocol, TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
@@ -20,16 +21,23 @@ from fvcli.engine.memory import Budget, BudgetShare, NoRoom
 from fvcli.engine.plan import Block
 from fvcli.errors import UsageError
 from fvcli.io.source import Source
+from fvcli.mixture.moments import total
 from fvcli.progress import progress
 
 Work = TypeVar("Work")
 Result = TypeVar("Result")
+RUN_BLOCKS = 8
+MIN_RUNS_PER_TASK = 6
 
 
 class Executor(Protocol):
     """Threads here, or a Dask cluster."""
 
     spare_memory: int  # what is left of the budget for a cache
+
+    @property
+    def tasks(self) -> int:
+        """How many run at once."""
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]: ...
 
@@ -73,7 +81,7 @@ class Turns:
 
 class Threads:
     def __init__(self, tasks: int, spare_memory: int, turns: Turns | None = None) -> None:
-        self.tasks = tasks  # that run at once
+        self.tasks = tasks
         self.spare_memory = spare_memory
         self._pool = ThreadPoolExecutor(tasks)
         self._submit: Callable[..., Future[Any]] = self._pool.submit
@@ -208,3 +216,31 @@ def over_blocks(
         for block, result in zip(blocks, executor.map(task, blocks), strict=True):
             advance(block.rows)
             yield result
+
+
+def total_over_blocks(
+    executor: Executor, task: Callable[[Block], Result], blocks: list[Block], step: str
+) -> Result:
+    """The sum of the blocks' results: first within each run of blocks, and then of the runs.
+
+    Where there are runs enough to share out evenly, each is added up where it is computed, so that one
+    result in eight is sent back. The order of the additions, and so the bytes, are the same either way.
+    """
+    runs = [blocks[start : start + RUN_BLOCKS] for start in range(0, len(blocks), RUN_BLOCKS)]
+    if len(runs) >= MIN_RUNS_PER_TASK * executor.tasks:
+        sums = executor.map(partial(_run_total, task), runs)
+    else:
+        results = executor.map(task, blocks)
+        sums = (total(islice(results, len(run))) for run in runs)
+
+    def counted(advance: Callable[[int], object]) -> Iterator[Result]:
+        for run, result in zip(runs, sums, strict=True):
+            advance(sum(block.rows for block in run))
+            yield result
+
+    with progress(step, sum(block.rows for block in blocks)) as advance:
+        return total(counted(advance))
+
+
+def _run_total(task: Callable[[Block], Result], run: list[Block]) -> Result:
+    return total(map(task, run))

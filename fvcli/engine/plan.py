@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fvcli.batch import Rows, piece_rows
+from fvcli.batch import PIECE_ROWS, Rows, piece_rows
 from fvcli.errors import FvError
 from fvcli.io.read.items import Item
 from fvcli.io.shards import Shard
@@ -96,18 +96,32 @@ class Block(NamedTuple):
 
     def pieces(self, counts: bool = False) -> Iterator[Rows]:
         """Its rows in pieces, with short items joined."""
-        waiting: list[Rows] = []
-        count = 0
-        for piece in chain.from_iterable(self.read(counts)):
-            length, dims = piece.values.shape
-            if count + length > piece_rows(dims):
-                yield Rows.join(waiting)
-                waiting = []
-                count = 0
-            waiting.append(piece)
-            count += length
-        if waiting:
-            yield Rows.join(waiting)
+        for short in self._piece_spans():
+            yield Rows.join(
+                [rows for spans in neighbours(short, PIECE_ROWS) for rows in _read(spans, counts)]
+            )
+
+    def _piece_spans(self) -> list[list[Span]]:
+        """The spans of each piece."""
+        max_rows = piece_rows(max((span.item.dims for span in self.spans if span.rows), default=1))
+        runs: list[list[Span]] = []
+        room = 0
+        for span in self.spans:
+            for part in [span] if 0 < span.rows <= max_rows else span.pieces():
+                if part.rows > room:
+                    runs.append([])
+                    room = max_rows
+                runs[-1].append(part)
+                room -= part.rows
+        return runs
+
+
+def _read(spans: list[Span], counts: bool) -> list[Rows]:
+    """Neighbours in one read. If that fails, reading them one by one will name the item at fault."""
+    if len(spans) > 1:
+        with suppress(FvError):
+            return [spans[0].item.read(0, sum(span.rows for span in spans), counts)]
+    return [span.read(counts) for span in spans]
 
 
 def neighbours(spans: list[Span], max_rows: int) -> list[list[Span]]:
