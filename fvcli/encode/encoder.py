@@ -86,10 +86,6 @@ class Encoder:
         return self.batches.recipe
 
     @property
-    def method(self) -> BatchEncoder:
-        return self.batches
-
-    @property
     def exact_scorer(self) -> Scorer:
         """What gives the recipe's posteriors and scores in float64."""
         return self.batches.in_float64.scorer

@@ -154,33 +154,18 @@ class Recipe:
         if self.options.norm != "none" and self.options.cells > 1:
             normalise(vector)
 
-    def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> float:
+    def add_mean(self, vector: np.ndarray, mean: np.ndarray) -> None:
         """Mix the `mean` (D,) of an item's prepared rows into its finished `vector`, in place.
 
-        Returns the length by which the sum was then divided.
-        """
-        self._means_parts(vector)[...] += self.mean_term(mean).astype(vector.dtype)
-        length = float(np.linalg.norm(vector)) or 1.0
-        vector /= length
-        return length
-
-    def mean_term(self, mean: np.ndarray) -> np.ndarray:
-        """(K D,): what is added to the means part of every cell.
-
-        Component k gets the mean's direction from the model's centre, times sqrt(w_k). The weights sum
-        to 1, so the K copies together are as long as one, and the vector keeps its layout.
+        In the means part of every cell, component k gets the mean's direction from the model's centre, times
+        sqrt(w_k). The weights sum to 1, so the K copies are as long as one, and the vector keeps its layout.
         """
         centre, inverse_scales = self.mean_frame
         direction = (mean - centre) * inverse_scales
         normalise(direction)
-        return np.outer(self.mean_factors, direction).ravel()
-
-    def mean_slopes(self, coefficients: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """(D,): the s for which `coefficients` (length,) times the added terms is s . (mean - centre)."""
-        centre, inverse_scales = self.mean_frame
-        length = np.linalg.norm((mean - centre) * inverse_scales) or 1
-        by_component = self._means_parts(coefficients).sum(axis=0).reshape(self.mixture.means.shape)
-        return self.mean_factors @ by_component * inverse_scales / length
+        copies = np.outer(self.mean_factors, direction).ravel()
+        self._means_parts(vector)[...] += copies.astype(vector.dtype)
+        vector /= float(np.linalg.norm(vector)) or 1.0
 
     def _means_parts(self, vector: np.ndarray) -> np.ndarray:
         """A view (cells, K D) of `vector`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -57,17 +57,21 @@ def using(device: str) -> Iterator[None]:
 
     Kernels then start on that card, float32 means float32, and running out of memory raises CardFull.
     """
-    with ExitStack() as stack:
-        if is_card(device):
-            stack.enter_context(torch.cuda.device(device))
-        stack.enter_context(full_precision)
-        stack.enter_context(torch.autocast("cuda" if is_card(device) else "cpu", enabled=False))
-        stack.enter_context(torch.no_grad())
-        try:
+    try:
+        with (
+            torch.cuda.device(device) if is_card(device) else nullcontext(),
+            full_precision,
+            torch.autocast("cuda" if is_card(device) else "cpu", enabled=False),
+            torch.no_grad(),
+        ):
             yield
-        except torch.cuda.OutOfMemoryError as error:
-            remedy = "Stop other programs that use it, choose another card, or leave --backend cuda out."
-            raise CardFull(f"the GPU ({device}) ran out of memory", remedy) from error
+    except RuntimeError as error:
+        # Only PyTorch's own allocator raises a type of its own. The driver and cuBLAS say it in words.
+        said = any(words in str(error) for words in ("out of memory", "_ALLOC_FAILED"))
+        if not (said or isinstance(error, torch.OutOfMemoryError)):
+            raise
+        remedy = "Stop other programs that use it, choose another card, or leave --backend cuda out."
+        raise CardFull(f"the GPU ({device}) ran out of memory", remedy) from error
 
 
 class _FullPrecision:

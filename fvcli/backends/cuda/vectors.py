@@ -6,6 +6,7 @@ It follows encode/recipe.py step by step. Nothing here looks at a tensor's value
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,6 +42,15 @@ class Constants(nn.Module):
 
     def tensors(self) -> Tensors:
         return {name: getattr(self, name) for name in self.names if getattr(self, name) is not None}
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Constants:
+        """A network around it may be cast to 16 bits. That would ruin a mixture, so these only move."""
+
+        def convert(tensor: Tensor) -> Tensor:
+            converted = fn(tensor)
+            return tensor.to(converted.device) if converted.itemsize < 4 else converted
+
+        return super()._apply(convert, recurse)
 
 
 class Preprocessor(nn.Module):
@@ -106,10 +116,11 @@ class TensorRecipe(nn.Module):
         self.widths = [mixture.part_sizes[part] // mixture.components for part in recipe.options.parts]
 
     def family(self) -> Family:
-        """In the type of the module's tensors, but in float32 at least."""
-        tensors = {name: _at_least_single(tensor) for name, tensor in self.mixture.tensors().items()}
+        """The mixture as it is now, after any training."""
+        tensors = self.mixture.tensors()
         if len(self.steps):
-            tensors = self.kind.moved(tensors, {name: _at_least_single(s) for name, s in self.steps.items()})
+            dtype = tensors["means"].dtype
+            tensors = self.kind.moved(tensors, {name: step.to(dtype) for name, step in self.steps.items()})
         return self.kind(tensors, self.temperature)
 
     def sums(self, family: Family, x: Tensor, weights: Tensor, positions: Tensor | None) -> TileSums:
@@ -216,7 +227,3 @@ def normalised(values: Tensor) -> Tensor:
 def _divided(values: Tensor, totals: Tensor) -> Tensor:
     """`values` over `totals`, which are 0 only where the values are."""
     return values / torch.where(totals == 0, 1, totals)
-
-
-def _at_least_single(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
