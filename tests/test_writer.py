@@ -31,7 +31,7 @@ def sheet(names=NAMES):
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
     monkeypatch.setattr(draft, "CHUNK_BYTES", 4096)
-    monkeypatch.setattr(draft, "MAX_PARTS", 8)
+    monkeypatch.setattr(draft, "MIN_VIEW_BYTES", 500)
 
 
 @pytest.mark.parametrize("format", KINDS["vectors"].formats)

@@ -17,7 +17,7 @@ from fvcli.io.kinds import UNFINISHED
 
 CHUNK_BYTES = 1 << 21  # what one thread writes and hashes at a time
 MAX_THREADS = 16
-MAX_PARTS = 64  # of a chunk. More than these are joined, which is quicker than a system call for each
+MIN_VIEW_BYTES = 1 << 16  # a smaller piece is copied, which costs less than keeping it and writing it alone
 SYNC_FILE_RANGE_WRITE = 2
 _sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # only Linux has it
 
@@ -93,7 +93,7 @@ class Draft(io.BufferedRandom):
         for piece in pieces:
             stream.append(piece)
 
-    def send(self, position: int, parts: list[memoryview]) -> None:
+    def send(self, position: int, parts: list[memoryview | bytearray]) -> None:
         """Write the `parts`, which lie in one chunk. It waits only if the threads have fallen behind."""
         if self._threads == 1:
             self._write_chunk(position, parts)
@@ -117,10 +117,10 @@ class Draft(io.BufferedRandom):
         self._pool.shutdown(cancel_futures=True)
         super().close()
 
-    def _write_chunk(self, position: int, parts: list[memoryview]) -> None:
+    def _write_chunk(self, position: int, parts: list[memoryview | bytearray]) -> None:
         hashed = xxh3_64()
         stop = position
-        for part in parts if len(parts) <= MAX_PARTS else [memoryview(b"".join(parts))]:
+        for part in map(memoryview, parts):
             hashed.update(part)
             self.write_at(stop, part)
             stop += len(part)
@@ -134,13 +134,13 @@ class Draft(io.BufferedRandom):
 
 
 class Stream:
-    """Cuts a run of bytes at the edges of the file's chunks, without copying it."""
+    """Cuts a run of bytes at the edges of the file's chunks."""
 
     def __init__(self, draft: Draft, position: int) -> None:
         self.position = position
         self._draft = draft
         self._start = position  # of the parts that wait
-        self._parts: list[memoryview] = []
+        self._parts: list[memoryview | bytearray] = []
 
     def append(self, piece: np.ndarray | bytes) -> None:
         """The `piece` is written later, so its maker must not fill the same memory again."""
@@ -148,7 +148,12 @@ class Stream:
         while data:
             part = data[: CHUNK_BYTES - self.position % CHUNK_BYTES]
             data = data[len(part) :]
-            self._parts.append(part)
+            if len(part) >= MIN_VIEW_BYTES:
+                self._parts.append(part)
+            elif self._parts and isinstance(last := self._parts[-1], bytearray):
+                last += part
+            else:
+                self._parts.append(bytearray(part))
             self.position += len(part)
             if self.position % CHUNK_BYTES == 0:
                 self.flush()
