@@ -58,7 +58,12 @@ def saved_from_timm(architecture, side=64, built=(), **arguments):
     arguments |= {"img_size": side, "num_classes": 3}
     model = timm.create_model(architecture, **arguments, **dict(built)).eval()
     scaling = {"input_size": (3, side, side), "mean": MEAN, "std": DEVIATION, "interpolation": "bilinear"}
-    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": scaling}
+    config = {
+        "architecture": architecture,
+        "num_classes": 3,
+        "model_args": arguments,
+        "pretrained_cfg": scaling,
+    }
     shutil.rmtree("model", ignore_errors=True)
     os.mkdir("model")
     Path("model/config.json").write_text(json.dumps(config))

@@ -1,8 +1,9 @@
-from fvcli.cli.command import COUNT, Given, Group, argument, command, option
+from fvcli.cli.command import COUNT, Given, Group, argument, choice, command, option
 from fvcli.cli.options.input import LABELS, ROWS, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
 from fvcli.errors import UsageError
+from fvcli.options import PRECISIONS
 
 IMAGES = Group(
     "Images",
@@ -40,6 +41,9 @@ STORED_IMAGES = IMAGES._replace(
         *IMAGES.only("size", "bits").options,
     ]
 )
+PRECISION = option(
+    "--precision", "On a GPU, auto is mixed float16, and double is float32.", type=choice(*PRECISIONS)
+)
 
 
 @command(
@@ -48,7 +52,7 @@ STORED_IMAGES = IMAGES._replace(
     LABELS,
     ROWS.only("on_error"),
     output_group("descriptors", extra=(SHARD,)),
-    MACHINE.only("threads", "memory", "backend"),
+    MACHINE._replace(options=[*MACHINE.only("threads", "memory", "backend").options, PRECISION]),
 )
 def extract(
     images: tuple[str, ...], describing: Given, reading: Given, writing: Given, running: Given

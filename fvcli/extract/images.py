@@ -24,9 +24,9 @@ Size = tuple[int, int]  # width and height
 MAX_PIXELS = 120_000_000  # more than a camera gives; a small file can claim any number
 # Pillow keeps 4 bytes a pixel. A plain image is there twice, beside its decoder's buffers, as it is turned
 # or made grey. The others are converted more often.
-PLAIN_PIXEL_BYTES = 10
+PLAIN_PIXEL_BYTES = 11
 OTHER_PIXEL_BYTES = 16
-DECODER_PIXEL_BYTES = {"WEBP": 14, "AVIF": 14, "JPEG2000": 14}  # these keep whole copies of their own
+DECODER_PIXEL_BYTES = {"WEBP": 9, "AVIF": 7, "JPEG2000": 11}  # these keep whole copies of their own
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 

@@ -49,7 +49,7 @@ SIGN_BIT = np.uint32(1 << 31)
 
 CHUNK = 4096  # tiles or descriptors in one call: few enough for the cache
 SCRATCH_BYTES = 16 << 20  # for one chunk, and for cached filters
-BYTES_A_PIXEL = 220  # of the image as it is described, with two results that wait to be written
+BYTES_A_PIXEL = 180  # of the image as it is described, with two results that wait to be written
 
 
 class DenseSift:
