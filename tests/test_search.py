@@ -152,6 +152,18 @@ def test_a_file_s_stage_makes_its_codes_again(vectors, codes, type):
         assert_array_equal(again.read(), stored.read())
 
 
+@pytest.mark.parametrize("type", ["int8", "sign"])
+def test_descriptors_go_through_the_steps_that_a_file_holds(codes, model, type):
+    chosen = "--select '*-[01]'"
+    run("reduce", SAMPLE, chosen, f"-m pca.h5 --type {type} -o new.h5")
+    run(f"kernel new.h5 {type}.h5 --top 3 -o long.h5")
+    run("kernel", SAMPLE, f"{type}.h5", chosen, "--top 3 -o short.h5")
+    assert_array_equal(load("short.h5")["scores"], load("long.h5")["scores"])
+    assert (load("short.h5")["row_selves"] >= 0).all()
+    run("fit-pca", SAMPLE, "-m", model, "-d 20 -o again.h5")
+    assert_array_equal(load("again.h5")["projection"], load("pca.h5")["projection"])
+
+
 def test_a_query_does_not_overflow_the_gain_of_a_collection():
     np.save("even.npy", np.ones((2, 400)))
     np.save("peaked.npy", np.eye(1, 400))
@@ -260,8 +272,9 @@ def test_different_reductions_never_mix(vectors, codes):
     run("reduce", vectors, "-m white.h5 --type int8 -o other.h5")
     run("reduce", vectors, "--type float16 -o long.h5")
     for pair in ("int8.h5 other.h5", "int8.h5 float16.h5", f"long.h5 {vectors}"):
-        fails("kernel", pair, "-o k.h5", saying="different reductions")
         fails("merge", pair, "-o all.h5", saying="different reductions")
+    for pair in ("int8.h5 other.h5", "int8.h5 float16.h5"):
+        fails("kernel", pair, "-o k.h5", saying="different reductions")
     fails("reduce long.h5 -m pca.h5", saying="different reductions")
     fails("reduce sign.h5 --type int8", saying="cannot bring back", status=2)
     fails("reduce", vectors, "-m", vectors, saying="not a PCA")

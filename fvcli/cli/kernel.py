@@ -1,12 +1,12 @@
-from fvcli.cli.command import COUNT, Given, Group, argument, command, option, require_unused
+from fvcli.cli.command import COUNT, Given, Group, argument, command, option
+from fvcli.cli.extract import STORED_IMAGES
 from fvcli.cli.options.input import LABELS, ROWS, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import SHARD, job_for, output_group
-from fvcli.cli.options.vector import VECTOR, model_option, recipe_options
+from fvcli.cli.options.vector import VECTOR, model_option, typed_options
 from fvcli.errors import UsageError
 
 KERNEL = [
-    model_option("Take descriptors, and encode them first.", required=False),
     option("--top", "Write only each row's N nearest items, with their scores.", metavar="N", type=COUNT),
     option(
         "--select-columns",
@@ -14,17 +14,19 @@ KERNEL = [
         metavar="GLOB|@LIST",
         multiple=True,
     ),
+    model_option("For images or descriptors, if neither input holds its model.", required=False),
 ]
 
 
 @command(
-    argument("rows", "VECTORS"),
-    argument("columns_from", "[VECTORS2]"),
+    argument("rows", "INPUT"),
+    argument("columns_from", "[INPUT2]"),
     Group("Kernel", KERNEL),
-    VECTOR._replace(title="Vector, with -m"),
-    LABELS,
-    ROWS,
     output_group("kernel", "neighbours", extra=(SHARD,)),
+    LABELS,
+    VECTOR,
+    STORED_IMAGES,
+    ROWS,
     MACHINE,
 )
 def kernel(
@@ -34,56 +36,38 @@ def kernel(
     top: int | None,
     select_columns: tuple[str, ...],
     vector: Given,
+    describing: Given,
     reading: Given,
     writing: Given,
     running: Given,
 ) -> None:
-    """Compute the Fisher kernel of every pair of items.
+    """Find each item's nearest others, or the Fisher kernel of every pair.
 
-    It is the dot product of their vectors.
-    Rows come from the first file and columns from the second, or from the first again.
+    A score is the dot product of two vectors. Rows come from INPUT, and columns from INPUT2 or from INPUT
+    again. Each may be images, descriptors, vectors or codes, and goes through the steps that the other holds.
     With --top, --format pairs writes what hloc and COLMAP read, and never pairs an item with itself.
 
     Example:
-      fvcli kernel descriptors.fv.h5 --select 'test/*' --select-columns 'train/*' -o test.libsvm
+      fvcli kernel photo.jpg codes.h5 --top 5 -o nearest.csv
     """
-    from contextlib import ExitStack
     from dataclasses import replace
 
-    from fvcli.encode.encoder import open_encoder
-    from fvcli.encode.run import encoded
-    from fvcli.encode.vectors import open_vectors
-    from fvcli.io.read.skipping import skipped_datasets
     from fvcli.io.write.matrices import check_records_skipped
+    from fvcli.pipeline import open_operands
     from fvcli.search.kernel import kernel
+    from fvcli.upstream import Inputs
 
-    if not model:
-        require_unused(
-            "needs descriptors and -m MODEL", vector | reading, *(str(each.name) for each in LABELS.options)
-        )
     if writing.get("format") == "pairs" and not top:
         raise UsageError("--format pairs lists each row's nearest items", "Say how many with --top N.")
-    inputs = tuple(filter(None, (rows, columns_from)))
-    options = input_options(reading)
-    operands = [(rows, options)]
+    source = Inputs([rows], input_options(reading), describing)
+    sides = [source]
     if columns_from or select_columns:
-        operands.append((columns_from or rows, replace(options, select=select_columns)))
-    with job_for("neighbours" if top else "kernel", writing, running, inputs) as job, ExitStack() as stack:
-        if not model:
-            opened = {path: open_vectors(job.files, path) for path in dict.fromkeys(inputs)}
-            sides = [opened[path].choose(job.files, how) for path, how in operands]
-            job.depend_on([side.matrix.source.path for side in sides])
-            kernel(job, job.start(), *sides, top=top)
-            return
-        if options.on_error == "skip":
+        sides.append(
+            Inputs([columns_from or rows], replace(source.reading, select=select_columns), describing)
+        )
+    inputs = tuple(filter(None, (rows, columns_from)))
+    with job_for("neighbours" if top else "kernel", writing, running, inputs) as job:
+        if source.reading.on_error == "skip":
             check_records_skipped(job.format)
-        encoder = open_encoder(job, model, recipe_options(vector), vector["reference"], options)
-        catalogs = [job.catalog([path], how) for path, how in operands]
-        for catalog in catalogs:
-            encoder.check(catalog)
-        output = job.start()
-        sides = [stack.enter_context(encoded(catalog, encoder, job.machine, output)) for catalog in catalogs]
-        if job.shard and job.shard.number:
-            for catalog in catalogs:
-                catalog.skipped = []  # every shard has found these, and the first records them
-        kernel(job, output, *sides, top=top, skipped=skipped_datasets(catalogs))
+        reference = source.for_reference(vector["reference"])
+        kernel(job, open_operands(job, sides, model, typed_options(vector), reference), top)

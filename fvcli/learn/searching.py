@@ -85,6 +85,7 @@ def compare_searches(
     train: np.ndarray,
     test: np.ndarray,
     truth: str,
+    saved: Output | None = None,
 ) -> Candidate:
     """Fit each recipe on the references, the items `train`, and search them for `test`. Returns the best."""
     references, queries = catalog.table.take(train), catalog.table.take(test)
@@ -110,10 +111,10 @@ def compare_searches(
     if output.format == "json":
         write_json(output, {"results": results, "method": method, **catalog.skip_report})
     else:
-        advice = [f"For {method}.", f"To make the vectors of the best line ({best.name}):"]
-        write_lines(
-            output, [*_table("recipe", results), "", *advice, *(f"  {line}" for line in best.commands)]
-        )
+        advice = f"To make the vectors of the references by the best line ({best.name}), add --save FILE."
+        if saved:
+            advice = f"The vectors of the references by the best line ({best.name}) go to {saved.target}."
+        write_lines(output, [*_table("recipe", results), "", f"For {method}.", advice])
     return best
 
 

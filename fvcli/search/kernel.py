@@ -10,6 +10,7 @@ from fvcli.encode.vectors import Vectors
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
+from fvcli.io.read.skipping import SKIPPED
 from fvcli.io.write.matrices import Sheet, check_fits, export
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes
@@ -23,18 +24,14 @@ log = logging.getLogger("fvcli")
 MAX_SPARE = 64
 
 
-def kernel(
-    job: Job,
-    output: Output,
-    left: Vectors,
-    right: Vectors | None = None,
-    top: int | None = None,
-    skipped: Datasets | None = None,
-) -> None:
-    """The rows are the items of `left`, and the columns those of `right`, or else of `left` again."""
-    columns = right or left
+def kernel(job: Job, operands: list[Vectors], top: int | None = None) -> None:
+    """The rows are the items of the first of the one or two `operands`, and the columns those of the last."""
+    left, columns = operands[0], operands[-1]
     left.require_like(columns.file, columns.length, columns.model, columns.options, columns.stages)
-    product = Product(left, right, _who_sees([left, columns], job.machine, output))
+    paths = [side.matrix.source.path for side in operands if not side.inputs]
+    job.depend_on([path for path in paths if job.files.includes(path)])  # and not the codes made just now
+    output = job.start()
+    product = Product(left, columns if len(operands) > 1 else None, _who_sees(operands, job.machine, output))
     kind = "neighbours" if top else "kernel"
     options = with_defaults(left.options or columns.options or {})
     stages = left.stages.merged(columns.stages)
@@ -49,7 +46,8 @@ def kernel(
         **left.table.take(rows).without("marks").datasets("row_"),
         "row_selves": own_columns(left, columns)[rows.start : rows.stop],
         **columns.table.without("marks").datasets("column_"),
-        **(skipped or {}),
+        # Every shard has found the skipped items, and the first records them.
+        **_skipped(operands, recorded=not (job.shard and job.shard.number)),
     }
 
     if top:
@@ -64,6 +62,15 @@ def kernel(
             scratch.write(tile.rows.start - rows.start, tile.columns.start, values)
         export(output, sheet, scratch.pieces(len(rows)))
     log.info("a kernel of %d rows and %d columns", *sheet.shape)
+
+
+def _skipped(operands: list[Vectors], recorded: bool) -> Datasets:
+    """The items that were skipped as they were encoded just now. Both sides may have met the same one."""
+    records = [side.skipped for side in operands if side.inputs and side.skipped]
+    pairs = dict.fromkeys(
+        pair for record in records if recorded for pair in zip(*(record[key] for key in SKIPPED), strict=True)
+    )
+    return {key: [pair[i] for pair in pairs] for i, key in enumerate(SKIPPED)} if records else {}
 
 
 def _spare(output: Output, columns: Vectors) -> int:

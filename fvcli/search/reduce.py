@@ -41,10 +41,9 @@ ReadColumns = Callable[[slice], np.ndarray]  # gives some columns of a few vecto
 
 
 def reduce(job: Job, vectors: Vectors, pca: Pca | None, type: str, rotate: bool = True) -> None:
-    """Without a `pca`, the vectors only change their type."""
+    """The `vectors` must be like those of the `pca`. Without one, they only change their type."""
     require_format_holds(job.format, type)
     if pca:
-        vectors.require_like(pca.file, len(pca.mean), pca.model, pca.vector_options, pca.stages)
         vectors = replace(vectors, stages=vectors.stages.merged(pca.stages))
     step = _step_for(vectors, pca, type, rotate)
     output = job.start()
