@@ -54,6 +54,12 @@ def test_pytorch(zipped):
     check(read(saved({"q": a, "p": {"features": b, "coords": b[:, :2]}, "epoch": 3})), {"p": B, "q": A})
     found = catalog(saved({"features": torch.stack([a, a]), "names": ["p", "q"], "labels": [4, 5]}))
     assert (found.names, found.labels) == (["p", "q"], ["4", "5"])
+    check(read(saved({"features": a, "meta": {"a": None, "size": [None, 3]}})), {"x": A})
+    with pytest.raises(FvError, match="NoneType"):
+        read(saved({"p": a, "q": None}))
+    torch.save(a, "newer.pt", pickle_protocol=4, _use_new_zipfile_serialization=zipped)
+    with pytest.raises(FvError, match="pickle_protocol=4"):
+        read("newer.pt")
     safetensors.torch.save_file({"features": a.bfloat16()}, "x.safetensors")
     check(read("x.safetensors"), {"x": A})
 

@@ -263,6 +263,7 @@ def test_a_workbook():
         [103, "high", 8],
     ]:
         sheet.append(line)
+    sheet.merge_cells("C4:C5")
     book.save("t.xlsx")
     names = ["101", "102", "103"]
     table = table_of(names, "t.xlsx")

@@ -11,7 +11,7 @@ from support import read, save_hdf5
 
 from fvcli.errors import FvError
 from fvcli.io import text as text_files
-from fvcli.io.formats.text_table import Body
+from fvcli.io.formats.text_table import Parser
 
 TABLES = {
     "plain": "1.5,2\n3,-4\n5,6e1\n",
@@ -104,12 +104,12 @@ def test_tidy_tables_are_parsed_once_and_in_bulk(monkeypatch):
         rows = (f'{x!r},"a, b",{y!r},p{i},{z!r},\n' for x, y, z in values.tolist())
         Path(f"{i}.csv").write_text("x,kind,y,who,z,\n" + "".join(rows))
     parsed = []
-    real = Body._counted
+    real = Parser.parse_tidy
     monkeypatch.setattr(
-        Body, "_counted", lambda body, block, piece: parsed.extend(piece[0]) or real(body, block, piece)
+        Parser, "parse_tidy", lambda parser, block: parsed.extend(block.splitlines()) or real(parser, block)
     )
-    monkeypatch.setattr(Body, "_parse_cells", None)
-    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 1000)
+    monkeypatch.setattr(Parser, "parse_cells", None)
+    monkeypatch.setattr(text_files, "BLOCK_BYTES", 1000)
     found = catalog(".", label_column="kind", groups="who")
     assert_array_equal([item.read(0, 1).values[0] for item in found.items], np.tile(values, (30, 1)))
     assert (found.labels[-1], found.groups[-1], len(parsed)) == ("a, b", "p29", 30 * 40)

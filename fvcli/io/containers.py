@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -49,12 +49,7 @@ CONTAINERS: tuple[type[Container], ...] = (
 )
 ARRAY_SUFFIXES = {ending for container in CONTAINERS for ending in container.suffixes}
 _opening = threading.Lock()  # so that two threads do not convert one file twice
-
-
-@cache
-def _cached_table(reader: type[Container], source: Source) -> Container:
-    """A table holds nothing open, and is too slow to parse twice."""
-    return reader(source)
+_tables: dict[Source, Container] = {}  # a table holds nothing open, and is too slow to parse twice
 
 
 def recognise(source: Source) -> type[Container] | None:
@@ -65,7 +60,7 @@ def recognise(source: Source) -> type[Container] | None:
 
 def open_container(source: Source) -> Container:
     with _opening:
-        return _open(source)
+        return _tables.get(source) or _open(source)
 
 
 @lru_cache(maxsize=24)  # a container closes when the last reference to it goes
@@ -75,9 +70,9 @@ def _open(source: Source) -> Container:
     reader = recognise(source)
     if reader is None:
         _require_text(source)
-        return _cached_table(text_table.TextTable, source)
+        reader = text_table.TextTable
     if issubclass(reader, table.Table):
-        return _cached_table(reader, source)
+        return _tables.setdefault(source, reader(source))
     container = reader(source)
     version = container.attributes.get("format_version", FORMAT_VERSION)
     if version not in range(FORMAT_VERSION + 1):
@@ -137,10 +132,11 @@ def read_coded(stored: Stored) -> Coded:
 
 
 # The caches that hold files open, or copies of them.
-HELD: list[Any] = [_open, _cached_table, table.shared_spool, hdf5.open_dataset]
+HELD: list[Any] = [_open, table.shared_spool, hdf5.open_dataset]
 
 
 def close_all() -> None:
+    _tables.clear()
     for held in HELD:
         held.cache_clear()
 

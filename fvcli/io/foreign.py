@@ -35,11 +35,14 @@ FOREIGN = (
         "Save it with `save -v7`.",
     ),
     Format(
-        "ARFF", rb"(?i)(\s|%.*\n)*@relation\s", ".arff", "Save it as CSV, with a line for each row of a bag."
+        "ARFF",
+        rb"(\s|%[^\n]*\n)*@(?i:relation)\s",
+        ".arff",
+        "Save it as CSV, with a line for each row of a bag.",
     ),
     Format("PLY", rb"ply\r?\nformat ", ".ply", "Save the vertices or their descriptors as (N, D) in .npy."),
     Format("LAS", rb"LASF\0", ".las .laz", "Save the points as (N, D) in .npy."),
-    Format("WAV audio", rb"(?s)RIFF....WAVE", ".wav", "Compute frames such as MFCCs, and save them as .npy."),
+    Format("WAV audio", rb"RIFF....WAVE", ".wav", "Compute frames such as MFCCs, and save them as .npy."),
     Format(
         "audio", rb"fLaC\0|OggS\0|ID3[\2-\4]", ".flac .ogg .mp3", "Compute frames, and save them as .npy."
     ),
@@ -50,11 +53,11 @@ FOREIGN = (
 )
 # What is read elsewhere, and turns up where text was expected.
 NOT_TEXT = {
-    rb"(?s)PK\x03\x04.*(Content_Types|docProps/|xl/|opendocument)|\xd0\xcf\x11\xe0": (
+    rb"PK\x03\x04.*(Content_Types|docProps/|xl/|opendocument)|\xd0\xcf\x11\xe0": (
         "a workbook such as .xlsx, which is read only for labels and --select",
         "Save the sheet as CSV.",
     ),
-    rb"(?s)PK\x03\x04.*\.npy": ("a NumPy .npz, not text", "Give a text file here."),
+    rb"PK\x03\x04.*\.npy": ("a NumPy .npz, not text", "Give a text file here."),
     rb"PK\x03\x04": ("a zip archive", "Unpack it."),
     rb"\x93NUMPY": ("a NumPy .npy, not text", "Give a text file here."),
     rb"\x89HDF": ("HDF5, not text", "Give a text file here."),
@@ -62,31 +65,33 @@ NOT_TEXT = {
     rb"FCS\d\.\d    ": ("an FCS file, not text", "Give a text file here."),
     rb"PAR1\x15": ("Parquet, not text", "Give a text file here."),
     rb"\x1f\x8b": ("compressed with gzip, and its name does not end in .csv.gz or the like", "Unpack it."),
-    rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|(?s:RIFF....WEBP)": (
+    rb"\xff\xd8\xff|\x89PNG|II\*\0|MM\0\*|RIFF....WEBP": (
         "an image",
         "Make descriptors with `fvcli extract`.",
     ),
     re.escape(UNFINISHED): ("unfinished: the job that was writing it was killed", "Run that job again."),
     rb"version https://git-lfs": ("a Git LFS pointer, not the data", "Fetch the data: git lfs pull"),
 }
+ANY_START = re.compile(b"|".join([*(known.start for known in FOREIGN), *NOT_TEXT]), re.DOTALL)
+BY_SUFFIX = {ending: known for known in FOREIGN for ending in known.suffixes.split()}
 
 
 def refuse(head: bytes, name: str) -> None:
     """Name the format of a file that starts with `head`, if it is known not to be text that fvcli reads."""
-    packed = name.lower().endswith(".gz")
-    if not packed and (known := by_suffix(name)):
+    if known := by_suffix(name):
         raise known.error()
+    if not ANY_START.match(head):
+        return
     for known in FOREIGN:
-        if re.match(known.start, head):
+        if re.match(known.start, head, re.DOTALL):
             raise known.error()
     for start, (what, remedy) in NOT_TEXT.items():
-        if not packed and re.match(start, head):
+        if re.match(start, head, re.DOTALL):
             raise FvError(f"it is {what}", remedy)
 
 
 def by_suffix(name: str) -> Format | None:
-    ending = os.path.splitext(name)[1].lower()
-    return next((known for known in FOREIGN if ending in known.suffixes.split()), None)
+    return BY_SUFFIX.get(os.path.splitext(name)[1].lower())
 
 
 def is_zarr(folder: str) -> bool:

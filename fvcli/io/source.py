@@ -11,7 +11,7 @@ import traceback
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 from fvcli.errors import FvError, located
@@ -77,6 +77,7 @@ class Source:
     size: int
     modified: int = 0  # in nanoseconds; 0 for a spool
     columns: Columns = Columns()
+    threads: int = field(default=1, compare=False)  # that may parse it
 
     @classmethod
     def at(cls, path: str) -> Source:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import gzip
 import io
@@ -17,7 +18,8 @@ from fvcli.io.source import Source
 
 SEPARATORS = "\t;|,"  # the comma is last, because it also stands inside numbers and names
 SAMPLE_LINES = 200
-BLOCK_CHARACTERS = 1 << 20
+BLOCK_BYTES = 1 << 20  # for each thread that parses it
+MAX_THREADS = 4
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 PLACES = re.compile(r"(place:|name:)?(\d+)(?:-(\d+))?")  # a number, or a range that includes both ends
 
@@ -30,25 +32,32 @@ class Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def blocks(source: Source) -> Iterator[str]:
-    """The file's text, some whole lines at a time. A block does not end between quotes."""
+def blocks(source: Source) -> Iterator[bytes]:
+    """The file's bytes, some whole lines at a time. A block does not end between quotes."""
+    size = BLOCK_BYTES * min(source.threads, MAX_THREADS)
     with source.open() as file:
-        foreign.refuse(file.peek(foreign.HEAD_BYTES)[: foreign.HEAD_BYTES], source.name)  # type: ignore[attr-defined]
-        unpacked = gzip.GzipFile(fileobj=file) if suffix(source.name) == ".gz" else file
-        with io.TextIOWrapper(unpacked, encoding="utf-8-sig") as decoded:
-            while block := decoded.read(BLOCK_CHARACTERS) + decoded.readline():
-                if "\0" in block:
-                    raise FvError("it is not UTF-8 text", "Save it as UTF-8.")
-                rest = []
-                for line in decoded if '"' in block and block.count('"') % 2 else ():
-                    rest.append(line)
-                    if line.count('"') % 2:
-                        break
-                yield block + "".join(rest)
+        stream = gzip.GzipFile(fileobj=file) if suffix(source.name) == ".gz" else file
+        block = stream.read(size).removeprefix(codecs.BOM_UTF8)
+        foreign.refuse(block[: foreign.HEAD_BYTES], source.name)
+        while block := block + stream.readline():
+            if b"\0" in block:
+                raise FvError("it is not UTF-8 text", "Save it as UTF-8.")
+            rest = []
+            for line in stream if b'"' in block and block.count(b'"') % 2 else ():
+                rest.append(line)
+                if line.count(b'"') % 2:
+                    break
+            yield block + b"".join(rest)
+            block = stream.read(size)
+
+
+def decoded(block: bytes) -> Iterator[str]:
+    """Its lines, with any system's line ends."""
+    return io.TextIOWrapper(io.BytesIO(block), encoding="utf-8")
 
 
 def lines(source: Source) -> list[str]:
-    return [line for block in blocks(source) for line in io.StringIO(block)]
+    return [line for block in blocks(source) for line in decoded(block)]
 
 
 def entries(source: Source) -> list[str]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import io
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -20,6 +21,10 @@ from fvcli.io.source import Columns, Source
 FLOAT = np.dtype("f8")
 SUFFIXES = (".csv", ".tsv", ".txt")
 GLANCE_LINES = 6
+LINE_END = re.compile(rb"\r\n?|\n")
+# Arrow gives each thread this much. A block for one thread is less, and so Arrow starts no more than we may.
+ARROW_BYTES = text.BLOCK_BYTES * 17 // 16
+MEND = "Mend that cell, or remove the row."
 
 
 def has_suffix(name: str) -> bool:
@@ -32,175 +37,214 @@ class TextTable(Table):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         blocks = text.blocks(source)
-        first = next(blocks, "")
-        body, piece = _at_a_glance(first, source.columns) or _with_care(first, source.columns)
-        if body is None or piece is None:
+        first = next(blocks, b"")
+        parser, piece = _start(first, source.columns)
+        if parser is None:
             self.add("descriptors", (0, 0), FLOAT)
             return
-        self._header = body.header.names, body.header.line, body.header.separator
-        for row in body.header.titles:
+        self._parser = parser
+        for row in parser.header.titles:
             self.note(f"title on line {row.line}")
-        if body.has_row_names:
+        if parser.has_row_names:
             self.note("row names in column 0")
-        self.fill(body.plan, chain([piece], map(body.parse, blocks)), FLOAT)
+        self.fill(parser.plan, self._pieces(first, piece, blocks), FLOAT)
+
+    def _pieces(self, first: bytes, piece: Piece | None, blocks: Iterator[bytes]) -> Iterator[Piece]:
+        """One for each block. That of the `first` may have been parsed already."""
+        parser = self._parser
+        rows = 0
+        for place, block in enumerate(chain([b"" if piece else _below(first, parser.header.line)], blocks)):
+            piece = piece or parser.parse_tidy(block)
+            piece = piece or parser.parse_cells(block, rows, partial(self._lines_before, place))
+            rows += len(piece[0])
+            yield piece
+            piece = None
+
+    def _lines_before(self, place: int) -> int:
+        """Of the block at `place`. Counting takes time, so it is done only for a message."""
+        earlier = islice(text.blocks(self.source), place)
+        return sum(len(block.splitlines()) for block in earlier) if place else self._parser.header.line
 
     def cells(self, columns: list[int], rows: Sequence[int]) -> list[list[str]]:
-        names, line, separator = self._header
-        lines = islice(chain.from_iterable(map(io.StringIO, text.blocks(self.source))), line, None)
+        header = self._parser.header
+        lines = islice(chain.from_iterable(map(text.decoded, text.blocks(self.source))), header.line, None)
         wanted = set(rows)
-        found = [row for i, row in enumerate(_data(text.rows(lines, separator), names)) if i in wanted]
+        found = [row for i, row in enumerate(self._parser.data_rows(lines)) if i in wanted]
         return [[row.cell(at) for row in found] for at in columns]
 
 
-def _at_a_glance(block: str, asked: Columns) -> tuple[Body, Piece] | None:
-    """A few lines show the header of a tidy table, and that Arrow takes all the rest proves them right."""
-    try:
-        header = Header(_first_lines(block, (asked.header_line or 0) + GLANCE_LINES), asked)
-        body = Body(header, block, asked) if header.width else None
-    except FvError:
-        return None
-    piece = body and body.parse_tidy(_below(block, header.line))
-    return (body, piece) if body and piece else None
+# The tables of a folder mostly start alike, and finding a header takes longer than parsing a short table.
+_last_parser: dict[Columns, Parser] = {}
 
 
-def _with_care(block: str, asked: Columns) -> tuple[Body | None, Piece | None]:
-    header = Header(_first_lines(block, (asked.header_line or 0) + text.SAMPLE_LINES), asked)
+def _start(block: bytes, asked: Columns) -> tuple[Parser | None, Piece | None]:
+    """The parser for a table that starts with `block`, and the rows of that block if they are tidy.
+
+    The last table's header, or else a few lines, give a guess. If Arrow then takes every line, it was right.
+    """
+    last = _last_parser.get(asked)
+    if last and block.startswith(last.header_line) and (piece := last.parse_tidy(_below(block, 1))):
+        return last, piece
+    with contextlib.suppress(FvError):
+        parser = _parser_from(block, GLANCE_LINES, asked)
+        if parser and (piece := parser.parse_tidy(_below(block, parser.header.line))):
+            if (
+                parser.header_line.endswith(b"\n")
+                and parser.header.line == 1
+                and not parser.header.decimal_comma
+            ):
+                _last_parser.clear()
+                _last_parser[asked] = parser
+            return parser, piece
+    return _parser_from(block, text.SAMPLE_LINES, asked), None
+
+
+def _parser_from(block: bytes, sampled: int, asked: Columns) -> Parser | None:
+    """None for a table with no rows."""
+    header = Header(list(islice(text.decoded(block), (asked.header_line or 0) + sampled)), asked)
     if not header.width:
-        return None, None
-    body = Body(header, block, asked)
-    return body, body.parse(_below(block, header.line))
+        return None
+    header_line = (
+        block[_start_of(block, header.line - 1) : _start_of(block, header.line)] if header.names else b""
+    )
+    return Parser(header, header_line, asked)
 
 
-def _first_lines(block: str, count: int) -> list[str]:
-    return [f"{line}\n" for line in block.split("\n", count)[:count]]
+def _start_of(block: bytes, line: int) -> int:
+    """Where the line of that number from 0 starts."""
+    ends = [0, *(end.end() for end in islice(LINE_END.finditer(block), line))]
+    return ends[line] if line < len(ends) else len(block)
 
 
-def _below(block: str, lines: int) -> str:
-    return "".join(block.split("\n", lines)[lines:])
+def _below(block: bytes, lines: int) -> bytes:
+    return block[_start_of(block, lines) :]
 
 
-def _data(rows: Iterator[text.Row], header: list[str]) -> Iterator[text.Row]:
-    """Joining files with cat repeats the header."""
-    return (row for row in rows if row.cells != header and not COMMENT.match(row.cells[0]))
+class Parser:
+    """Turns blocks of the lines under one `header` into numbers and texts."""
 
-
-class Body:
-    """Parses the lines under a `header`, a block at a time. `first` is the block that the header is in."""
-
-    def __init__(self, header: Header, first: str, asked: Columns) -> None:
+    def __init__(self, header: Header, header_line: bytes, asked: Columns) -> None:
         self.header = header
+        self.header_line = header_line
         names = header.names
-        self._header_line = _first_lines(first, header.line)[-1] if names else None
-        self._lines_before = header.line
-        self._rows_before = 0
         # These columns are passed over only as long as they hold nothing.
         self._empty_at = set() if asked.values else {at for at in header.blank if not names or not names[at]}
         unheaded = bool(names) and not names[0]  # as R and pandas write row names
         self.plan = Plan(names, header.width, asked, aside={*self._empty_at, *[0] * unheaded})
         self.has_row_names = unheaded and 0 in self.plan.unused_at and 0 not in self._empty_at
 
-    def parse(self, block: str) -> Piece:
-        return self.parse_tidy(block) or self._counted(block, self._parse_cells(block))
-
-    def parse_tidy(self, block: str) -> Piece | None:
+    def parse_tidy(self, block: bytes) -> Piece | None:
         """None if anything in the block needs a closer look."""
-        import pyarrow
+        if not set(self.plan.numbers_at).isdisjoint(self.plan.texts_at):
+            return None
+        if b"#" in block:
+            block = "".join(line for line in text.decoded(block) if not COMMENT.match(line)).encode()
+        return self._parse_with_arrow(block) or self._parse_with_arrow(self._tidied(block))
 
-        plan = self.plan
-        if not set(plan.numbers_at).isdisjoint(plan.texts_at):
-            return None
-        tidy = self._tidied(block)
-        # Spreadsheets pad every line with the same empty cells.
-        first = tidy.lstrip("\n").partition("\n")[0]
-        padded = first.endswith(self.header.separator)
-        width = max(self.header.width, first.count(self.header.separator) + 1 if padded else 0)
-        if padded and '"' in first:
-            width = max(self.header.width, len(text.split(first, self.header.separator)))
-        empty_at = [*self._empty_at, *range(self.header.width, width)]
-        try:
-            batch = self._arrow_batch(tidy.encode(), width, empty_at)
-        except pyarrow.ArrowInvalid:
-            return None
-        if batch is None:
-            return None
-        texts = [_coded(batch.column(str(at))) for at in plan.texts_at]
-        if any('"' in value for cells in texts for value in cells.values):  # a quote after a space
-            return None
-        numbers = batch.select(list(map(str, plan.numbers_at))).to_tensor(row_major=True)
-        return self._counted(block, (np.asarray(numbers), texts))
+    def _tidied(self, block: bytes) -> bytes:
+        """Without the repeats of the header that joining files leaves, and without spaces that only align."""
+        header = self.header_line.rstrip(b"\r\n")
+        lines = (line for line in block.splitlines() if line and line != header)
+        return b"\n".join(
+            (b" ".join(line.split()) for line in lines) if self.header.separator == " " else lines
+        )
 
-    def _tidied(self, block: str) -> str:
-        """Without comments, repeats of the header, and spaces that only align."""
-        if "#" in block:
-            block = "\n".join(line for line in block.split("\n") if not COMMENT.match(line))
-        if self._header_line and self._header_line in block:
-            block = f"\n{block}".replace(f"\n{self._header_line}", "\n")
-        if self.header.separator == " " and (block[:1] == " " or re.search(r"\t| [ \n]|\n ", block)):
-            block = "\n".join(" ".join(line.split()) for line in block.split("\n"))
-        return block
-
-    def _arrow_batch(self, data: bytes, width: int, empty_at: list[int]) -> Any:
+    def _parse_with_arrow(self, block: bytes) -> Piece | None:
         import pyarrow
         from pyarrow import csv
 
-        types = dict.fromkeys(map(str, self.plan.numbers_at), pyarrow.float64())
-        coded = pyarrow.dictionary(pyarrow.int32(), pyarrow.string())
-        types |= dict.fromkeys(map(str, [*self.plan.texts_at, *empty_at]), coded)
-        table = csv.read_csv(
-            pyarrow.BufferReader(data),
-            csv.ReadOptions(
-                column_names=list(map(str, range(width))), block_size=len(data) + 1, use_threads=False
-            ),
-            csv.ParseOptions(delimiter=self.header.separator, newlines_in_values=b'"' in data),
-            csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=[],
-                decimal_point="," if self.header.decimal_comma else ".",
-            ),
-            memory_pool=pyarrow.system_memory_pool(),  # Arrow's own pool keeps what it frees
+        plan = self.plan
+        separator = self.header.separator
+        # Spreadsheets pad every line with the same empty cells.
+        first = block[: _start_of(block, 1)].decode().rstrip("\r\n")
+        padded = first.endswith(separator) and separator != " "
+        width = max(self.header.width, len(text.split(first, separator)) if padded else 0)
+        empty_at = (*self._empty_at, *range(self.header.width, width))
+        options = _arrow_options(
+            self, width, empty_at, quoted=b'"' in block, threaded=len(block) > ARROW_BYTES
         )
-        batch = next(iter(table.combine_chunks().to_batches()), None)
-        if batch is None or any(any(_coded(batch.column(str(at))).values) for at in empty_at):
+        try:
+            table = csv.read_csv(pyarrow.BufferReader(block), *options)
+        except pyarrow.ArrowInvalid:
             return None
-        return batch
+        batches = table.to_batches()
+        numbers = len(plan.numbers_at)
+        texts = [
+            Coded.join([_coded(batch[at]) for batch in batches]) for at in range(numbers, table.num_columns)
+        ]
+        texts, empty = texts[: len(plan.texts_at)], texts[len(plan.texts_at) :]
+        if not table.num_rows or any(any(cells.values) for cells in empty):
+            return None
+        # A quote after a space is not taken for one. And among spaces, an empty cell is only a second space.
+        if any('"' in value or (separator == " " and not value) for cells in texts for value in cells.values):
+            return None
+        parts = [np.asarray(batch.select(range(numbers)).to_tensor(row_major=True)) for batch in batches]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts), texts
 
-    def _counted(self, block: str, piece: Piece) -> Piece:
-        self._rows_before += len(piece[0])
-        self._lines_before += block.count("\n")
-        return piece
+    def data_rows(self, lines: Iterable[str]) -> Iterator[text.Row]:
+        rows = text.rows(lines, self.header.separator)
+        return (row for row in rows if row.cells != self.header.names and not COMMENT.match(row.cells[0]))
 
-    def _parse_cells(self, block: str) -> Piece:
+    def parse_cells(self, block: bytes, rows_before: int, lines_before: Callable[[], int]) -> Piece:
         """Slowly, but forgiving gaps and spaces, and saying exactly what is wrong."""
-        header = self.header
+        rows = list(self.data_rows(text.decoded(block)))
         numbers: list[list[float]] = []
-        rows = list(_data(text.rows(io.StringIO(block), header.separator, self._lines_before), header.names))
-        for row in rows:
-            place = f"row {self._rows_before + len(numbers)} (line {row.line})"
-            if len(row.cells) > header.width or any(map(row.cell, self._empty_at)):
-                expected = header.width - len(self._empty_at)
-                cause = f"{place} has {sum(map(bool, row.cells))} cells, not {expected}"
-                raise FvError(cause, "Mend that line.")
-            numbers.append([self._value(row.cell(at), at, place) for at in self.plan.numbers_at])
+        for place, row in enumerate(rows, start=rows_before):
+            try:
+                numbers.append(self._values(row))
+            except FvError as error:
+                cause = f"row {place} (line {lines_before() + row.line}){error.cause}"
+                hint = SAY_WHERE if place == 0 and error.remedy == MEND else ""
+                raise FvError(cause, f"{error.remedy} {hint}") from None
         texts = [Coded.of(row.cell(at) for row in rows) for at in self.plan.texts_at]
         return np.array(numbers, FLOAT).reshape(-1, len(self.plan.numbers_at)), texts
 
-    def _value(self, cell: str, at: int, place: str) -> float:
+    def _values(self, row: text.Row) -> list[float]:
+        """An error's cause goes on from the row's place."""
+        if len(row.cells) > self.header.width or any(map(row.cell, self._empty_at)):
+            expected = self.header.width - len(self._empty_at)
+            raise FvError(f" has {sum(map(bool, row.cells))} cells, not {expected}", "Mend that line.")
+        return [self._value(row.cell(at), at) for at in self.plan.numbers_at]
+
+    def _value(self, cell: str, at: int) -> float:
         mark, other_mark = ",." if self.header.decimal_comma else ".,"
         in_doubt = other_mark in cell and THOUSANDS.fullmatch(cell)
         value = None if in_doubt else number(cell.replace(mark, "."))
         if value is not None:
             return value
         title = self.plan.title(at)
-        remedy = f"Mend that cell, or remove the row. {SAY_WHERE if place.startswith('row 0 ') else ''}"
+        remedy = MEND if at in self.header.numeric else text.not_values(title)
         if in_doubt:
             remedy = (
                 f"Its {other_mark!r} could mark thousands or decimals: write decimal points and no thousands."
             )
-        elif at not in self.header.numeric:
-            remedy = text.not_values(title)
         found = f"{cell[:40]!r}, not a number" if cell else "empty"
-        raise FvError(f"{place}, column {title}, is {found}", remedy)
+        raise FvError(f", column {title}, is {found}", remedy)
+
+
+@lru_cache(maxsize=4)
+def _arrow_options(
+    parser: Parser, width: int, empty_at: tuple[int, ...], quoted: bool, threaded: bool
+) -> tuple[Any, ...]:
+    """For a table of the plan's numbers, then its texts, and then the columns that should be empty."""
+    import pyarrow
+    from pyarrow import csv
+
+    plan = parser.plan
+    types = dict.fromkeys(map(str, plan.numbers_at), pyarrow.float64())
+    types |= dict.fromkeys(map(str, [*plan.texts_at, *empty_at]), pyarrow.dictionary("int32", "string"))
+    return (
+        csv.ReadOptions(
+            column_names=list(map(str, range(width))), block_size=ARROW_BYTES, use_threads=threaded
+        ),
+        csv.ParseOptions(delimiter=parser.header.separator, newlines_in_values=quoted),
+        csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(map(str, [*plan.numbers_at, *plan.texts_at, *empty_at])),
+            null_values=[],
+            decimal_point="," if parser.header.decimal_comma else ".",
+        ),
+    )
 
 
 def _coded(column: Any) -> Coded:

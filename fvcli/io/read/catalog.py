@@ -18,7 +18,7 @@ from fvcli.io.read.skipping import Skips
 from fvcli.io.read.view import View
 from fvcli.io.source import MachineError, Source
 from fvcli.io.stages import Stages, differences
-from fvcli.io.text import folded, printable
+from fvcli.io.text import folded
 
 PROBED_ITEMS = 16
 MOST_DIMS = 1 << 16

@@ -28,7 +28,8 @@ class Version(NamedTuple):
 class Files:
     """Finds a job's inputs, keeps its spooled pipes alive, and knows every file that it has read."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
         self._pipes: dict[str, Spool] = {}
         self._identities: set[tuple[int, int]] = set()  # device and inode
         self._versions: dict[str, Version] = {}  # by path, as each was first found
@@ -51,7 +52,7 @@ class Files:
                 path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
                 if as_input:
                     self._versions.setdefault(path, Version.of(status))
-                return Source(name, path, status.st_size, status.st_mtime_ns)
+                return Source(name, path, status.st_size, status.st_mtime_ns, threads=self._threads)
             with open(0 if name == "-" else name, "rb", closefd=name != "-") as stream:
                 self._pipes[name] = Spool("stdin" if name == "-" else name).fill(stream)
             return self._pipes[name].source

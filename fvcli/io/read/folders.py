@@ -67,10 +67,13 @@ def descriptor_files(folder: str, account: Account, companions: set[str]) -> lis
         paths = {name: os.path.join(folder, name) for name in walk(folder)}
     for name in [name for name, path in paths.items() if companions and os.path.realpath(path) in companions]:
         account.companions[paths.pop(name)] = None
-    chosen = [name for name, path in paths.items() if _holds_arrays(path)]
-    tables = [name for name in paths if text_table.has_suffix(name)]
+    tables = set(filter(text_table.has_suffix, paths))
+    chosen = [name for name, path in paths.items() if name not in tables and _holds_arrays(path)]
     if tables and all(_is_result(paths[name]) for name in chosen):
-        chosen += tables
+        chosen += [name for name in paths if name in tables]
+    elif tables:  # Kaldi's archives may be called .txt
+        with_arrays = {*chosen, *(name for name in tables if _holds_arrays(paths[name]))}
+        chosen = [name for name in paths if name in with_arrays]
     taken = set(chosen)
     unread = [path for name, path in paths.items() if name not in taken]
     suspects = [path for path in unread if not NOT_DESCRIPTORS.fullmatch(suffix(path))]

@@ -216,6 +216,7 @@ def _array_of_labels(container: Container, inside: str) -> list[str]:
     contents = container.contents(inside)
     contents = [stored for stored in contents if stored.key == "labels"] or contents
     if len(contents) != 1 or contents[0].size not in contents[0].shape:
-        cause = f"it is not one list of labels; it holds {listing(contents or container.contents())}"
+        held = listing(contents or container.contents())
+        cause = f"it is not one list of labels, but {container.description} with {held}"
         raise FvError(cause, "Give a table, or name an array with one label for each item: FILE::PATH.")
     return read_texts(container, contents[0].key) or []
