@@ -120,9 +120,9 @@ class Draft(io.BufferedRandom):
     def _write_chunk(self, position: int, parts: list[memoryview | bytearray]) -> None:
         hashed = xxh3_64()
         stop = position
-        for part in map(memoryview, parts):
+        for part in parts:
             hashed.update(part)
-            self.write_at(stop, part)
+            self.write_at(stop, memoryview(part))
             stop += len(part)
         if stop - position < CHUNK_BYTES:
             return
