@@ -1,13 +1,19 @@
-"""Time fit-classifier beside its kernel and LIBLINEAR: python benchmarks/classifier.py FOLDER [times|memory]
+"""Time training: python benchmarks/classifier.py FOLDER [times] [memory] [survival] [--size ITEMSxLENGTH]
 
-It prints Markdown, and needs 5 GB in FOLDER. A class is one of ten photographs, upright or on its side. An
-item is 100 of its dense SIFT descriptors from one band, and the test items come from the bands in between.
+It prints Markdown, and needs 5 GB in FOLDER.
+
+`times` and `memory` set fit-classifier beside its kernel and LIBLINEAR. A class is one of ten photographs,
+upright or on its side. An item is 100 of its dense SIFT descriptors from one band, and the test items come
+from the bands in between.
+
+`survival` sets Cox and ridge regression beside a classifier of two classes, on synthetic vectors of --size.
+They stay in FOLDER for the next run, and `prepare` only writes them.
 """
 
+import argparse
 import csv
 import itertools
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -20,6 +26,7 @@ from timing import row, table, timed
 from workloads import PHOTOGRAPHS
 
 ITEM_ROWS, BANDS = 100, 16
+FACTORS = 256
 
 
 def write_vectors(name: str, count: int, parity: int) -> None:
@@ -73,10 +80,65 @@ def memory() -> None:
     print(f"\nWith 20,000 vectors and `-C 100`, its peak is {run.megabytes:.0f} MB.")
 
 
+def prepare(size: str) -> None:
+    """Vectors with a falling spectrum, as Fisher vectors have. Ten of its directions set the hazard.
+
+    Times are whole months, so most of them tie, and about half are censored. A patient has two slides.
+    """
+    if Path(f"{size}.csv").exists():
+        return
+    count, length = map(int, size.split("x"))
+    random = np.random.default_rng(0)
+    patients = np.arange(count) // 2
+    own = random.normal(size=(count, FACTORS))
+    factors = own[patients]
+    axes = random.standard_normal((FACTORS, length), np.float32)
+    scaled = (factors / np.sqrt(np.arange(1, FACTORS + 1))).astype(np.float32)
+    vectors = np.lib.format.open_memmap(f"{size}.npy", "w+", np.float32, (count, length))
+    for start in range(0, count, 500):
+        piece = scaled[start : start + 500] @ axes
+        piece += 2 * random.standard_normal(piece.shape, np.float32)
+        vectors[start : start + 500] = piece / np.linalg.norm(piece, axis=1, keepdims=True)
+    risks = factors[:, ::8][:, :10].sum(axis=1) / np.sqrt(10)
+    deaths = 36 * random.exponential(size=count)[patients] * np.exp(-risks)
+    ends = random.uniform(0, 72, count)[patients]
+    columns = {
+        "name": [f"{size}/{item}" for item in range(count)],
+        "case_id": patients,
+        "months": np.ceil(np.minimum(deaths, ends)),
+        "died": (deaths <= ends).astype(int),
+        "log_months": np.log(deaths),
+        "early": (deaths < np.median(deaths)).astype(int),
+    }
+    with open(f"{size}.csv", "w") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+def survival(size: str) -> None:
+    prepare(size)
+    study = f"{size}.npy --labels {size}.csv -o out.h5 --label-column"
+    lines = {
+        "a classifier": f"fvcli fit-classifier {study} early",
+        "Cox regression": f"fvcli fit-regressor {study} months --event-column died",
+        "ridge regression": f"fvcli fit-regressor {study} log_months",
+    }
+    seconds = {title: timed(line, warm=f"{size}.npy").seconds for title, line in lines.items()}
+    table(f"{size}, with cross-validation", "Seconds", "Times the classifier")
+    for title, own in seconds.items():
+        row(title, f"{own:.1f}", f"{own / seconds['a classifier']:.2f}")
+
+
 if __name__ == "__main__":
-    folder, *chosen = sys.argv[1:]
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    os.chdir(folder)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("parts", nargs="*", default=["memory", "times", "survival"])
+    parser.add_argument("--size", default="10000x32768")
+    arguments = parser.parse_args()
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    os.chdir(arguments.folder)
+    for part in (prepare, survival):
+        if part.__name__ in arguments.parts:
+            part(arguments.size)
     for part in (memory, times):  # a child's peak starts from its parent's, which LIBLINEAR swells
-        if part.__name__ in chosen or not chosen:
+        if part.__name__ in arguments.parts:
             part()

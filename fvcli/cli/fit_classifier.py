@@ -1,9 +1,13 @@
+from typing import Any
+
 import click
 
 from fvcli.cli.command import POSITIVE, Given, Group, argument, command, flag, option
-from fvcli.cli.options.input import LABELS, input_options
+from fvcli.cli.extract import STORED_IMAGES
+from fvcli.cli.options.input import LABELS, ROWS, input_options
 from fvcli.cli.options.machine import MACHINE
 from fvcli.cli.options.output import job_for, output_group
+from fvcli.cli.options.vector import model_option
 from fvcli.learn.options import HeadOptions
 
 HEAD = Group(
@@ -15,32 +19,40 @@ HEAD = Group(
     ],
     "training",
 )
+MODEL = Group("Model", [model_option("To encode images or descriptors first.", required=False)])
+UPSTREAM = (STORED_IMAGES, ROWS.without("on_error"), MACHINE.without("scheduler"))
 
 
-@command(
-    argument("vectors", "VECTORS"),
-    LABELS,
-    HEAD,
-    output_group("classifier"),
-    MACHINE.only("threads", "memory"),
-)
-def fit_classifier(vectors: str, training: Given, reading: Given, writing: Given, running: Given) -> None:
+@command(argument("items", "INPUT"), MODEL, HEAD, output_group("classifier"), LABELS, *UPSTREAM)
+def fit_classifier(**given: Any) -> None:
     """Fit logistic regression to labelled vectors.
 
-    The file that it writes also holds all that made the vectors, so predict needs no other.
+    With -m, INPUT may also be images or descriptors. The classifier holds all that made its
+    vectors, so predict needs no other file.
 
     Example:
       fvcli fit-classifier descriptors.fv.h5 --select 'train/*'
     """
-    write_head("classifier", vectors, training, reading, writing, running)
+    write_head("classifier", **given)
 
 
-def write_head(kind: str, path: str, training: Given, reading: Given, writing: Given, running: Given) -> None:
-    from fvcli.encode.vectors import open_vectors
+def write_head(
+    kind: str,
+    items: str,
+    model: str | None,
+    training: Given,
+    describing: Given,
+    reading: Given,
+    writing: Given,
+    running: Given,
+) -> None:
     from fvcli.learn.head import save_head
     from fvcli.learn.train import fit_head
+    from fvcli.pipeline import Pipeline
+    from fvcli.upstream import Inputs
 
-    with job_for(kind, writing, running, (path,)) as job:
-        vectors = open_vectors(job.files, path).choose(job.files, input_options(reading))
-        output = job.start()
-        save_head(output, fit_head(vectors, kind == "regressor", HeadOptions(**training), job.machine))
+    with job_for(kind, writing, running, (items,)) as job:
+        pipeline = Pipeline.load(job.files, model) if model else Pipeline("")
+        job.start()  # so that a taken name is refused before any image is read
+        (vectors,) = pipeline.vectors(job, Inputs([items], input_options(reading), describing))
+        save_head(job.start(), fit_head(vectors, kind == "regressor", HeadOptions(**training), job.machine))

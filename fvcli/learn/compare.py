@@ -20,7 +20,6 @@ from fvcli.engine.executor import Machine
 from fvcli.errors import located
 from fvcli.fit.options import FitOptions
 from fvcli.fit.run import Fit
-from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.write.publish import Output
 from fvcli.learn import metrics
@@ -115,13 +114,13 @@ class Comparison:
             for candidate in candidates
         }
 
-    def fit_all(self, candidate: Candidate, table: ItemTable, machine: Machine) -> Head:
-        """Its whole pipeline, fitted on all the items, of which `table` tells."""
+    def fit_all(self, candidate: Candidate, machine: Machine) -> Head:
+        """Its whole pipeline, fitted on all the items."""
         regression = not self.targets.loss.class_names
         options = _with_c(candidate.head, self.targets)
         everything = np.arange(len(self.targets.loss))
         (head,) = [
-            fit_head(replace(vectors, table=table), regression, options, machine)
+            fit_head(vectors, regression, options, machine)
             for _, vectors in self._vectors([candidate], everything, machine)
         ]
         return head

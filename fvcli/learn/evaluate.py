@@ -76,7 +76,7 @@ def evaluate_search(
     """The training side is the references, and the test side the queries."""
     _drop_bad_items(catalog, job.machine)
     train, test = _given_sides(job.files, catalog, splitting, options)
-    best = compare_searches(job, outputs.report, catalog, candidates, train, test, truth)
+    best = compare_searches(job, outputs.report, catalog, candidates, train, test, truth, outputs.saved)
     if outputs.saved:
         references = take_items(catalog, train)
         for _, vectors in candidate_vectors(references, references, [best], job.machine, outputs.saved):
@@ -130,7 +130,7 @@ def evaluate_study(
         if outputs.predictions:
             _predictions(table, targets.loss, division.splits, outcomes[best.name]).write(outputs.predictions)
         if outputs.saved:
-            save_head(outputs.saved, comparison.fit_all(best, table, machine))
+            save_head(outputs.saved, comparison.fit_all(best, machine))
 
 
 def _drop_bad_items(catalog: Catalog, machine: Machine) -> None:

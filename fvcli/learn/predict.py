@@ -15,6 +15,7 @@ import numpy as np
 from fvcli.encode.vectors import Vectors
 from fvcli.engine.executor import Machine
 from fvcli.errors import FvError, listing
+from fvcli.fit.outliers import far_names, warn_of_far_items
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.labels import require_distinct, sort_labels
@@ -187,6 +188,7 @@ def write_likelihoods(output: Output, model: Model, catalog: Catalog, machine: M
 def _likelihoods(model: Model, catalog: Catalog, machine: Machine) -> np.ndarray:
     model.check(catalog)
     catalog.require_unique_names()
+    warn_of_far_items(far_names(model, catalog.items))
     _warn_of_empty(catalog.names, [not item.rows for item in catalog.items])
     return item_likelihoods(catalog, model, machine)
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fvcli.cli.command import Command, Given, Group, require_unused
+from fvcli.cli.extract import IMAGES
 from fvcli.cli.fit_classifier import HEAD
 from fvcli.cli.fit_gmm import FITTING
 from fvcli.cli.fit_regressor import SURVIVAL
@@ -34,8 +35,9 @@ class Recipes:
 
     inputs: tuple[str, ...]
     reading: Given
+    describing: Given
     seed: int
-    kind: str | None  # of the head; a search has none
+    kind: str  # of the file that a line ends in: a classifier, a regressor, or for a search vectors
 
     def for_descriptors(self, tries: tuple[str, ...], mean: str = MEAN_POOLING) -> list[Candidate]:
         """The default, mean pooling, and each of the `tries`."""
@@ -57,7 +59,7 @@ class Recipes:
                 require_unused("needs descriptors, and these are vectors", given, "c", "balance", "seed")
             if given.get("balance") and self.kind != "classifier":
                 raise UsageError("--balance is for classes")
-            if given.get("c") and not self.kind:
+            if given.get("c") and self.kind == "vectors":
                 raise UsageError("-C is for a classifier or a regressor, and a search has none")
             if self.seed:
                 given.setdefault("seed", self.seed)
@@ -81,10 +83,10 @@ class Recipes:
         if given.get("information") == "empirical":
             vector += [word for path in self.inputs for word in ("--reference", path)]
         commands = [
-            ["fit-gmm", *items, *_words(FITTING, given), "-o", "model.h5"],
+            ["fit-gmm", *items, *_words(IMAGES, self.describing), *_words(FITTING, given), "-o", "model.h5"],
             ["encode", *items, "-m", "model.h5", *vector, "-o", "vectors.h5"],
         ]
-        if self.kind:  # the vectors hold their labels, but not their events
+        if self.kind != "vectors":  # the vectors hold their labels, but not their events
             commands.append([f"fit-{self.kind}", "vectors.h5", *(survival and labelling), *survival, *head])
         return commands
 
