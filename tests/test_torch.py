@@ -1,10 +1,12 @@
 """fvcli.torch.FisherVector."""
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from recipes import CASES, case, encoder_for, expected
-from support import SAMPLE, distance, load, run, save_packed
+from support import ROOT, SAMPLE, distance, load, run, save_packed
 
 from fvcli.backends import choose_backend
 from fvcli.errors import FvError
@@ -127,3 +129,15 @@ def test_wrong_shapes_and_files_are_named(model):
         layer(torch.zeros(2, 5, dims), mask=torch.ones(5))
     with pytest.raises(FvError, match="model"):
         FisherVector.load(SAMPLE)
+
+
+def test_the_docs_examples_run():
+    """They are marked `py`, because the quick suite runs those marked `python` without PyTorch."""
+    run("fit-gmm", SAMPLE, "-k 2 --pca 4 --sample 500 -o model.h5")
+    examples = re.findall(
+        r"^```py\n(.*?)^```", (ROOT / "docs/pytorch.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    names = {}
+    exec("".join(examples), names)
+    assert names["vectors"].shape == (8, 2 * (1 + 2 * 4))
+    assert all(step.any() for step in names["layer"].parameters())

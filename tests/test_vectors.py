@@ -3,12 +3,19 @@
 import numpy as np
 import oracle
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from skimage.feature import fisher_vector
 from sklearn.mixture import GaussianMixture
 from support import distance, encode, fails, fit, load, needs, run, save_hdf5
 
+from fvcli.batch import Batch, Rows
+from fvcli.encode.encoder import Encoder
+from fvcli.encode.options import vector_options
+from fvcli.engine.executor import Machine
+from fvcli.errors import FvError
 from fvcli.mixture.gaussian import Diagonal
+from fvcli.mixture.model import Model
+from fvcli.mixture.preprocess import Preprocess
 
 
 def test_the_skimage_preset(mixture, sift):
@@ -113,3 +120,24 @@ def test_weights_from_a_dataset_a_file_and_a_column(mixture, model, sift):
         assert distance(np.load("out.npy"), encode(mixture, [sift[:40].repeat(weights, 0)])) < 5e-4
     np.save("w.npy", -weights)
     fails("encode b.npy --weights w.npy -m", model, saying="the weight of row 1 is -1")
+
+
+def test_the_mean_preset_is_the_weighted_mean_of_the_rows_as_read(backend, mixture, sift):
+    model = Model(mixture, Preprocess(root=True), constant=(3,))
+    items = [sift[:50], sift[:0], sift[50:10_000]]
+    weights = [np.linspace(0, 3, len(item)) for item in items]
+    means = encode(model, items, backend, weights, preset="mean")
+    assert not means[1].any()
+    for place in (0, 2):
+        assert_allclose(means[place], np.average(items[place], axis=0, weights=weights[place]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("options", [{}, {"preset": "skimage"}, {"preset": "vlad"}])
+def test_a_batch_in_memory_gets_the_bytes_of_a_file(mixture, sift, options):
+    model = Model(mixture, Preprocess(root=True))
+    items = [sift[:50], sift[:0], sift[50:9000], sift[9000:9001], sift[:0]]
+    encoder = Encoder.of(model, vector_options(**options), Machine())
+    found = encoder.encode_batch(Batch.of([Rows(item) for item in items]))
+    assert_array_equal(found, encode(model, items, **options))
+    with pytest.raises(FvError, match=r"item 'b'.*not finite"):
+        encoder.encode_batch(Batch.of([Rows(sift[:2] * 1.0), Rows(sift[:2] * np.nan)]), ["a", "b"])

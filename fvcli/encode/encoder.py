@@ -360,7 +360,8 @@ def _by_type(spans: list[plan.Span]) -> Iterator[tuple[np.dtype, slice]]:
     """Each run of spans whose values have one type. An empty item goes with any."""
     start = 0
     fields = dtype = None
-    for place, (item, *_) in enumerate(spans):
+    for place, span in enumerate(spans):
+        item = span.item
         if item.fields is not fields and item.rows:
             fields = item.fields
             own = item.dtype
