@@ -40,8 +40,8 @@ class Job:
         resume: bool = False,
         files: Files | None = None,
     ) -> None:
-        self.files = files or Files()
         self.machine = machine or Machine()
+        self.files = files or Files(self.machine.threads)
         self.shard = shard
         self.format = output.format
         self.checkpoint: Checkpoint | None = None
