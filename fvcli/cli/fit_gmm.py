@@ -3,6 +3,7 @@ import re
 import click
 
 from fvcli.cli.command import FILE, Given, Group, argument, command, option
+from fvcli.cli.extract import IMAGES
 from fvcli.cli.options.declared import declared_option
 from fvcli.cli.options.input import LABELS, ROWS, input_options, require_whole_run
 from fvcli.cli.options.machine import MACHINE
@@ -37,24 +38,29 @@ MODEL = [
 @command(
     argument("inputs", "INPUT..."),
     Group("Model", MODEL, "fitting"),
-    LABELS,
-    ROWS,
     output_group("mixture", extra=(SHARD, RESUME)),
+    LABELS,
+    IMAGES,
+    ROWS,
     MACHINE,
 )
-def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Given, running: Given) -> None:
-    """Fit a Gaussian mixture to descriptors, by EM.
+def fit_gmm(
+    inputs: tuple[str, ...], fitting: Given, describing: Given, reading: Given, writing: Given, running: Given
+) -> None:
+    """Fit a Gaussian mixture to descriptors or images, by EM.
 
     INPUT is a file, FILE::PATH, a folder, @LIST or -. With --init and --shard, it writes the
     moments of one EM step, which merge turns into the next model.
 
     Example:
-      fvcli fit-gmm descriptors.h5 -k 256 --sample 256000
+      fvcli fit-gmm photos -k 256 --sample 256000
     """
     from fvcli.fit.report import announce
     from fvcli.fit.run import Fit
     from fvcli.fit.selection import best_by_bic
-    from fvcli.mixture.file import load_model, save_model
+    from fvcli.mixture.file import save_model
+    from fvcli.pipeline import Pipeline
+    from fvcli.upstream import Inputs
 
     require_whole_run(reading, writing)
     init_path = fitting.pop("init", None)
@@ -64,12 +70,15 @@ def fit_gmm(inputs: tuple[str, ...], fitting: Given, reading: Given, writing: Gi
     with job_for("mixture", writing, running, inputs) as job:
         if several and (init_path or job.shard):
             raise UsageError("a range for -k does not go with --init or --shard", "Give one number.")
-        init = load_model(job.files, init_path) if init_path else None
-        read_as = input_options(reading)
-        catalog = job.catalog(inputs, read_as, row_labels=True)
+        earlier = Pipeline.load(job.files, init_path) if init_path else None
+        init = earlier.required_model() if earlier else None
+        source = Inputs(inputs, input_options(reading), describing)
+        catalog = source.descriptors(job, earlier.rows if earlier else None, row_labels=True)
         # Only a whole fit of one size has a state to save, so the job refuses --resume for the others.
         resumable = None if job.shard or several else catalog
-        output = job.start(resumable, options, read_as, init and init.fingerprint)
+        output = job.start(
+            resumable, options, source.reading, catalog.stages.making, init and init.fingerprint
+        )
         if job.shard:
             Fit.of(catalog, options, init, job.machine).write_step(job.shard, output)
             return
