@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from timing import Run, median, script, timed
 
 from fvcli.backends import choose_backend
-from fvcli.backends.scorer import Piece, Scorer
+from fvcli.backends.scorer import ScoreBatch, Scorer
 from fvcli.batch import Rows
 from fvcli.io.read.files import Files
 from fvcli.mixture.base import Mixture
@@ -122,7 +122,7 @@ def encode_gain(mixture: Mixture, rows: np.ndarray) -> str:
         with threadpool_limits(1):
             started = time.perf_counter()
             for item in items:
-                scorer.scores(Piece.of([item]))
+                scorer.scores(ScoreBatch.of([item]))
             times.append(time.perf_counter() - started)
     return f"{times[0] / times[1]:.1f}"
 

@@ -93,7 +93,13 @@ class EMResult:
 
 
 def run_em(
-    state: EMState, e_step: Callable[[EMState], Moments], m_step: MStep, *, tol: float, max_iter: int
+    state: EMState,
+    e_step: Callable[[EMState], Moments],
+    m_step: MStep,
+    *,
+    tol: float,
+    max_iter: int,
+    may_stop: Callable[[EMState], bool] = lambda state: True,
 ) -> EMResult:
     """Step until under `tol` nats a row are still to come. `e_step` gives the moments of a trial."""
     while True:
@@ -104,7 +110,7 @@ def run_em(
             continue
         require_finite(moments)
         state = replace(state, history=(*state.history, likelihood))
-        converged = gain_to_come(state.history[state.last_revival :]) < tol
+        converged = gain_to_come(state.history[state.last_revival :]) < tol and may_stop(state)
         if converged or len(state.history) > max_iter:
             return EMResult(state, moments, converged)
         state = state.after(moments, m_step)

@@ -14,7 +14,7 @@ from fvcli.backends.scorer import Scorer
 from fvcli.batch import Rows
 from fvcli.engine import plan
 from fvcli.engine.cache import Loader
-from fvcli.engine.executor import Executor, Machine, over_blocks
+from fvcli.engine.executor import Executor, Machine, over_blocks, total_over_blocks
 from fvcli.engine.memory import task_bytes
 from fvcli.fit.floor import Survey
 from fvcli.fit.kmeans import weights_of
@@ -55,13 +55,17 @@ class Passes(ExitStack):
         with self.machine.local.executor(self.task_bytes, held=self.held + also_held) as executor:
             yield executor
 
+    def attempt(self, work: Callable[[], Result]) -> Result:
+        """Do `work`, which a GPU may have to repeat with less memory in use."""
+        return work()
+
     def covariance(self, steps: Preprocess, count: int, random: np.random.Generator) -> Moments:
         """The full moments, as one component, of a uniform sample of up to `count` rows after `steps`."""
         matrix = 8 * self.input_dims**2
         needed = task_bytes(self.input_dims, 0) + TASK_MATRICES * matrix
         with self.machine.executor(needed, self._sources, held=SUM_MATRICES * matrix) as executor:
             blocks = self._sampled_blocks(count, random)
-            return total(over_blocks(executor, partial(_covariance, steps), blocks, "PCA"))
+            return total_over_blocks(executor, partial(_covariance, steps), blocks, "PCA")
 
     def prepare_for(self, steps: Preprocess, adapted: Model | None = None) -> None:
         """From now on, rows go through `steps`. An `adapted` model also keeps its constant columns so."""
@@ -74,11 +78,15 @@ class Passes(ExitStack):
     def survey(self, reserved: int = 0) -> Survey:
         """The first pass. It leaves `reserved` bytes of the cache's room free."""
         loader = replace(self._loader, room=max(self._loader.room - reserved, 0))
-        return total(self.map(partial(_survey, loader), "read"))
+        return total_over_blocks(self.executor, partial(_survey, loader), self.blocks, "read")
 
     def moments(self, mixture: Gaussians, title: str, rough: bool = False) -> Moments:
-        """The E step. It may round more if it is `rough`, where that saves time."""
-        return total(self.map(partial(_moments, self._loader, self.machine.backend.scorer(mixture)), title))
+        """The E step. A `rough` one rounds more, to save time."""
+        task = partial(_moments, self._loader, self.machine.backend.scorer(mixture))
+        return total_over_blocks(self.executor, task, self.blocks, title)
+
+    def has_rough_steps(self, mixture: Gaussians) -> bool:
+        return False
 
     def final(self, mixture: Gaussians, moments: Moments) -> Moments:
         """The last step's `moments`, with a likelihood that is exact enough to report."""

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import logging
+from copy import deepcopy
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import cast
 
 import numpy as np
 
+from fvcli.backends import Backend
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
 from fvcli.engine.memory import task_bytes
 from fvcli.engine.unreadable import drop_unreadable
 from fvcli.errors import FvError, UsageError
 from fvcli.fit.defaults import Effort, with_defaults, with_initial_model
-from fvcli.fit.em import EMState, row_likelihood, run_em
+from fvcli.fit.em import EMResult, EMState, row_likelihood, run_em
 from fvcli.fit.floor import Survey
-from fvcli.fit.m_step import Step
+from fvcli.fit.m_step import MStep, Step
 from fvcli.fit.measure import fit_preprocess, with_softening
 from fvcli.fit.options import FitOptions
 from fvcli.fit.passes import Passes
@@ -39,7 +41,7 @@ MAX_MODEL_VALUES = 1 << 26
 # Copies of the model's values that a run of EM holds: two mixtures with their factors, the running sum of the
 # moments, the next mixture, and the temporaries of each.
 MODEL_COPIES = 14
-ROUGH_NATS = 1e-3  # a row: far more than a rough pass moves the likelihood by
+ROUGH_NATS = 1e-3  # about what a rough pass moves a row's log-likelihood by
 SCORER_BYTES = 12 << 20  # a scorer's own tiles
 
 
@@ -97,18 +99,8 @@ class Fit:
             survey = passes.survey(reserved=0 if state else self._start_bytes)
             survey.check()
             state = state or EMState.at(self._start(passes, survey))
-
-            def e_step(state: EMState) -> Moments:
-                iteration = len(state.history)
-                if checkpoint and iteration and checkpoint.due():
-                    _save(checkpoint, state, steps)
-                moments = passes.moments(state.trial, f"iteration {iteration + 1}", self._is_early(state))
-                log.debug("iteration %d: log-likelihood %.6f a row", iteration, row_likelihood(moments))
-                return moments
-
             m_step = m_step_for(options, survey, self.init)
-            result = run_em(state, e_step, m_step, tol=options.tol or 0, max_iter=options.max_iter or 0)
-            result = result.rescored(passes.final(result.state.trial, result.moments))
+            result = self._em(passes, state, m_step, checkpoint, steps)
         keeps_columns = self._adapted or not options.max_iter
         constant = self.init.constant if self.init and keeps_columns else constant_columns(survey)
         model = with_result(self._described(Model(result.state.trial, steps, constant)), result, survey)
@@ -143,7 +135,7 @@ class Fit:
         return None, None
 
     def _passes(self, blocks: list[plan.Block]) -> Passes:
-        kind = Passes
+        kind, _ = _classes_for(self.machine.backend)
         return kind(blocks, self.catalog.sources, self.machine, self._task_bytes, self._held)
 
     def _start(self, passes: Passes, survey: Survey) -> Step:
@@ -154,16 +146,39 @@ class Fit:
             survey = replace(survey, lightest=min(survey.lightest, weights.min()))
         m_step = m_step_for(self.options, survey, None)
         with passes.local_executor(self._start_bytes) as executor:
-            starter = Starter(executor, self.machine.backend, m_step, self.effort, sample)
-            return starter.best(self.options.restarts or 1, random)
+            _, kind = _classes_for(self.machine.backend)
+            starter = kind(executor, self.machine.backend, m_step, self.effort, sample)
+            return passes.attempt(lambda: starter.best(self.options.restarts or 1, deepcopy(random)))
 
-    def _is_early(self, state: EMState) -> bool:
-        """Whether later steps will make up for this one's rounding: it cannot give the last model."""
-        history, tol = state.history, self.options.tol or 0
+    def _em(
+        self, passes: Passes, state: EMState, m_step: MStep, checkpoint: Checkpoint | None, steps: Preprocess
+    ) -> EMResult:
+        has_rough_steps = passes.has_rough_steps(state.trial)
+
+        def e_step(state: EMState) -> Moments:
+            iteration = len(state.history)
+            if checkpoint and iteration and checkpoint.due():
+                _save(checkpoint, state, steps)
+            rough = has_rough_steps and self._is_early(state.history)
+            moments = passes.moments(state.trial, f"iteration {iteration + 1}", rough)
+            log.debug("iteration %d: log-likelihood %.6f a row", iteration, row_likelihood(moments))
+            return moments
+
+        def may_stop(state: EMState) -> bool:
+            """Not on a model that came from a rough step."""
+            return not (has_rough_steps and self._is_early(state.history[:-2]))
+
+        tol, max_iter = self.options.tol or 0, self.options.max_iter or 0
+        result = run_em(state, e_step, m_step, tol=tol, max_iter=max_iter, may_stop=may_stop)
+        return result.rescored(passes.final(result.state.trial, result.moments))
+
+    def _is_early(self, history: tuple[float, ...]) -> bool:
+        """Whether the step after `history` has so far to go that later ones make up for its rounding."""
+        tol = self.options.tol or 0
         if self._adapted or len(history) + 2 >= (self.options.max_iter or 0):
             return False
-        if len(history) < 2:  # there is no gain to judge by, and no convergence without two more
-            return tol >= ROUGH_NATS
+        if len(history) < 2:  # there is no gain to judge by
+            return tol >= 10 * ROUGH_NATS
         return history[-1] - history[-2] > 10 * max(tol, ROUGH_NATS)
 
     def _softened(self, model: Model) -> Model:
@@ -219,6 +234,14 @@ class Fit:
     @property
     def _start_bytes(self) -> int:
         return start_bytes(self.effort, self._sample_dtype.itemsize)
+
+
+def _classes_for(backend: Backend) -> tuple[type[Passes], type[Starter]]:
+    if backend.name != "cuda":
+        return Passes, Starter
+    from fvcli.fit.card import CardPasses, CardStarter
+
+    return CardPasses, CardStarter
 
 
 def _chosen_spans(catalog: Catalog, options: FitOptions) -> list[plan.Span]:

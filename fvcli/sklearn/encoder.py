@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from fvcli.errors import FvError
 from fvcli.fit.options import FitOptions
 from fvcli.fit.outliers import far_names, warn_of_far_items
 from fvcli.io.read.catalog import Catalog
-from fvcli.io.read.items import Item
+from fvcli.io.read.in_memory import catalog_in_memory
 from fvcli.mixture.file import SavedRecipe, load_model, load_recipe, save_model
 from fvcli.sklearn.conventions import (
     Path,
@@ -126,7 +126,6 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         options = fit_options(self)
         vector = self._options()  # a wrong option should not wait for the fit
         catalog = _catalog(X)
-        catalog.match_columns()
         self.model_ = fit_model(catalog, options, None, self._machine())
         reference = catalog if vector.information == "empirical" else None
         self._last_recipe = with_information(Recipe(self.model_, vector), reference, self._machine())
@@ -195,13 +194,4 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 def _catalog(X: Sequence[ArrayLike]) -> Catalog:
     if isinstance(X, np.ndarray) and X.ndim == 2:
         raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
-    return Catalog([_item(str(number), rows) for number, rows in enumerate(X)])
-
-
-def _item(name: str, rows: ArrayLike | None) -> Item:
-    # OpenCV gives None for an image with no keypoints.
-    item = Item.in_memory(name, np.asarray([] if rows is None else rows))
-    columns = tuple(getattr(rows, "columns", ()))
-    if item.rows and all(isinstance(column, str) for column in columns):  # pandas numbers unnamed ones
-        item.fields = replace(item.fields, column_names=columns)
-    return item
+    return catalog_in_memory(X)
