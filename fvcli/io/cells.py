@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from fvcli.errors import FvError
 from fvcli.io import text
@@ -46,6 +47,7 @@ def column_of(role: str) -> str:
     return "events" if role == "censored" else role
 
 
+@lru_cache(maxsize=1024)
 def bare(title: str) -> str:
     """PatientID, patient-id and Patient ID are all patientid."""
     return re.sub(r"[\W_]", "", title.casefold())

@@ -9,6 +9,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from fvcli.errors import FvError, listing
@@ -35,8 +36,10 @@ class Row(NamedTuple):
 def blocks(source: Source) -> Iterator[bytes]:
     """The file's bytes, some whole lines at a time. A block does not end between quotes."""
     size = BLOCK_BYTES * min(source.threads, MAX_THREADS)
+    packed = suffix(source.name) == ".gz"
+    size = size if packed else min(size, source.size)  # asking for more takes time, even if it is not there
     with source.open() as file:
-        stream = gzip.GzipFile(fileobj=file) if suffix(source.name) == ".gz" else file
+        stream = gzip.GzipFile(fileobj=file) if packed else file
         block = stream.read(size).removeprefix(codecs.BOM_UTF8)
         foreign.refuse(block[: foreign.HEAD_BYTES], source.name)
         while block := block + stream.readline():
@@ -192,6 +195,7 @@ def printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
+@lru_cache(maxsize=1024)  # every file of a folder brings the same few
 def folded(header: str) -> str:
     """A column's name as it is compared: Petal_Length is petal length."""
     return " ".join(composed(header).casefold().replace("_", " ").split())

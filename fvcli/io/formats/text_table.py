@@ -21,6 +21,7 @@ from fvcli.io.source import Columns, Source
 FLOAT = np.dtype("f8")
 SUFFIXES = (".csv", ".tsv", ".txt")
 GLANCE_LINES = 6
+SHORT_BYTES = 8 << 10
 LINE_END = re.compile(rb"\r\n?|\n")
 # Arrow gives each thread this much. A block for one thread is less, and so Arrow starts no more than we may.
 ARROW_BYTES = text.BLOCK_BYTES * 17 // 16
@@ -139,7 +140,27 @@ class Parser:
             return None
         if b"#" in block:
             block = "".join(line for line in text.decoded(block) if not COMMENT.match(line)).encode()
+        if len(block) < SHORT_BYTES and (piece := self._parse_short(block)):
+            return piece
         return self._parse_with_arrow(block) or self._parse_with_arrow(self._tidied(block))
+
+    def _parse_short(self, block: bytes) -> Piece | None:
+        """NumPy parses a few lines of plain numbers in less time than Arrow takes to wake its reader."""
+        header = self.header
+        if (
+            len(self.plan.numbers_at) < header.width
+            or self.plan.texts_at
+            or header.decimal_comma
+            or not block.strip()
+        ):
+            return None
+        try:
+            values = np.loadtxt(
+                block.splitlines(), delimiter=header.separator.strip(" ") or None, comments=None, ndmin=2
+            )
+        except ValueError:
+            return None
+        return (values[:, self.plan.numbers_at], []) if values.shape[1] == header.width else None
 
     def _tidied(self, block: bytes) -> bytes:
         """Without the repeats of the header that joining files leaves, and without spaces that only align."""

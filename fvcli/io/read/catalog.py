@@ -163,6 +163,8 @@ def _column(items: list[Item], key: str) -> list[str] | None:
 
 
 def _in_order(fields: Fields, wanted: tuple[str, ...], whose: str) -> Fields:
+    if fields.column_names == wanted:
+        return fields
     own = list(map(folded, fields.column_names))
     theirs = list(map(folded, wanted))
     if not own or own == theirs:

@@ -143,9 +143,10 @@ class _Opening:
             for found in everything:
                 found.stem = path or entry.stem
                 found.in_subfolder = "/" in entry.stem
-            stages = Stages.of(container)
-            catalog.require_extracted_like(stages.making, "this file's")
-            catalog.stages = catalog.stages.merged(stages)
+            if container.attributes:
+                stages = Stages.of(container)
+                catalog.require_extracted_like(stages.making, "this file's")
+                catalog.stages = catalog.stages.merged(stages)
             self.files.find_linked(container)
         catalog.sources.append(source)
         catalog.sorted_by_name |= discovery.sorted_by_name or bool(self.options.item_column)

@@ -63,6 +63,8 @@ class View:
         return [(first, min(first + step, stop)) for first in range(start, max(stop, start + 1), step)]
 
     def _read_all_columns(self, member: int, start: int, stop: int) -> np.ndarray:
+        if self.layout == "ND" and isinstance(self.array, Stored):  # the usual case, in fewer steps
+            return read_along(self.array, (slice(start, stop), self.array.whole[1]), axis=0, singly=False)
         width = self.length("W")
         dims = self.length("D")
         lines = slice(start // width, -(-stop // width))  # the whole lines of a grid that hold those rows
