@@ -89,38 +89,41 @@ STAGE void pack_posteriors(Work *work, size_t count) {
     }
 }
 
-/* Adds work->columns, which are the LANES columns from d on, to the sums of GROUP components from k on. */
-INLINE void add_columns(const Work *work, size_t count, size_t k, size_t d) {
-    const float *posteriors = work->posteriors + k * TILE, *columns = work->columns;
+/* Adds `columns` (count, 2, LANES), which are those from d on, to the sums of GROUP components from k on. */
+INLINE void add_columns(const Work *work, const float *columns, size_t count, size_t k, size_t d, bool first) {
+    const float *posteriors = work->posteriors + k * TILE;
     size_t stride = work->stride;
     float *sums = work->sums + 2 * k * stride + d; /* past the last component they are padding */
     UNROLLED for (int line = 0; line < 2 * GROUP; line++) __builtin_prefetch(sums + line * stride + LANES, 1);
-    Floats first[GROUP] = {0}, second[GROUP] = {0};
+    Floats added[2 * GROUP] = {0};
 #pragma GCC unroll 2
     for (size_t row = 0; row < count; row++)
-        UNROLLED for (int i = 0; i < GROUP; i++) {
-            float g = posteriors[row * GROUP + i];
-            first[i] += g * AT(columns + 2 * row * LANES);
-            second[i] += g * AT(columns + (2 * row + 1) * LANES);
-        }
-    UNROLLED for (int i = 0; i < GROUP; i++) {
-        AT(sums + 2 * i * stride) += first[i];
-        AT(sums + (2 * i + 1) * stride) += second[i];
+        UNROLLED for (int line = 0; line < 2 * GROUP; line++)
+            added[line] += posteriors[row * GROUP + line / 2] * AT(columns + (2 * row + line % 2) * LANES);
+    UNROLLED for (int line = 0; line < 2 * GROUP; line++) {
+        if (!first) added[line] += AT(sums + line * stride);
+        AT(sums + line * stride) = added[line];
     }
 }
 
-/* Adds a scored tile to the sums. */
-STAGE void dense_sums(Work *work, size_t count) {
+/* Adds a scored tile to the sums. An item's `first` tile overwrites them, which saves clearing them. */
+STAGE void dense_sums(Work *work, size_t count, bool first) {
     pack_posteriors(work, count);
-    for (size_t d = 0; d < work->model->dims; d += LANES) {
-        const float *tile = work->tile + d;
+    size_t dims = work->model->dims, stride = work->stride;
+    /* A short tile takes more columns at a time, and so writes whole cache lines of the sums. */
+    size_t width = TILE / count * LANES;
+    for (size_t start = 0; start < dims; start += width) {
+        size_t stop = fewer(start + width, dims);
         float *columns = work->columns;
-        for (size_t row = 0, stride = work->stride; row < count; row++) {
-            Floats x = AT(tile + row * stride);
-            AT(columns + 2 * row * LANES) = x;
-            AT(columns + (2 * row + 1) * LANES) = x * x;
-        }
-        for (size_t k = 0; k < work->model->components; k += GROUP) add_columns(work, count, k, d);
+        for (size_t d = start; d < stop; d += LANES)
+            for (size_t row = 0; row < count; row++, columns += 2 * LANES) {
+                Floats x = AT(work->tile + row * stride + d);
+                AT(columns) = x;
+                AT(columns + LANES) = x * x;
+            }
+        for (size_t k = 0; k < work->model->components; k += GROUP)
+            for (size_t d = start; d < stop; d += LANES)
+                add_columns(work, work->columns + (d - start) * 2 * count, count, k, d, first);
     }
 }
 

@@ -11,10 +11,9 @@ INLINE double row_likelihood(const Work *work, size_t row) {
     return (double)work->best[row] + log2f(work->totals[row]);
 }
 
-INLINE void clear_sums(Work *work) {
+INLINE void clear_totals(Work *work) {
     size_t width = work->model->padded_components;
     memset(work->mass, 0, sizeof(double) * width);
-    memset(work->sums, 0, sizeof(float) * width * 2 * work->stride);
     memset(work->unsure, 0, sizeof(float) * width);
     memset(work->dropped, 0, sizeof(float) * width);
     memset(work->pairs, 0, sizeof(float) * width);
@@ -45,7 +44,9 @@ STAGE void add_rows(Work *work, size_t count) {
 TARGET static void accumulate(Work *work, Rows rows, float tolerance) {
     bool dense = work->model->dense;
     double unit = mean_weight(&rows);
-    clear_sums(work);
+    clear_totals(work);
+    if (!dense || !rows.count)
+        memset(work->sums, 0, sizeof(float) * work->model->padded_components * 2 * work->stride);
     for (size_t start = 0, count; start < rows.count; start += count) {
         count = fewer(dense || start ? TILE : FIRST_SPARSE_TILE, rows.count - start);
         for (size_t row = 0; row < count; row++)
@@ -53,7 +54,7 @@ TARGET static void accumulate(Work *work, Rows rows, float tolerance) {
         Rows tile = prepared(work, rows_between(rows, start, start + count));
         if (dense) {
             dense_scores(work, &tile);
-            dense_sums(work, count);
+            dense_sums(work, count, !start);
         } else {
             choose_cuts(work, start, rows.count, tolerance);
             sparse_sums(work, count, sparse_scores(work, &tile));
@@ -71,7 +72,7 @@ TARGET static void accumulate(Work *work, Rows rows, float tolerance) {
 
 TARGET static void assign(Work *work, Rows rows, Assignment assignment) {
     const float CUT = -24; /* a smaller posterior would be rounded out of its row's total */
-    clear_sums(work);
+    clear_totals(work);
     for (size_t k = 0; k < work->model->components; k++) work->cuts[k] = CUT;
     for (size_t row = 0; row < TILE; row++) work->weights[row] = 1;
     for (size_t start = 0; start < rows.count; start += TILE) {
