@@ -15,14 +15,14 @@ import numpy as np
 from fvcli.encode.codes import Reduction, recipe_of
 from fvcli.encode.encoder import Encoder
 from fvcli.encode.information import with_information
-from fvcli.encode.options import PRESETS, VectorOptions, vector_options
+from fvcli.encode.options import PRESETS, VectorOptions, vector_options, with_defaults
 from fvcli.encode.recipe import Recipe
 from fvcli.encode.run import check, encoded
 from fvcli.encode.vectors import Vectors, open_vectors, read_vectors
 from fvcli.engine.job import Job
 from fvcli.errors import FvError, UsageError
 from fvcli.io.arrays import Container
-from fvcli.io.containers import kind_of, numbers
+from fvcli.io.containers import kind_of, numbers, recorded
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import split_path
@@ -71,8 +71,7 @@ class Pipeline:
         file = container.source.name
         kind = kind_of(container)
         if kind == "vectors":
-            own = read_vectors(files, container)
-            return cls._behind(Product(file, own.length, own.model, own.options, own.stages), container)
+            return cls._behind(_product_of_vectors(files, container), container)
         if kind == "pca":
             pca = load_pca(files, argument)
             return cls._behind(
@@ -101,9 +100,9 @@ class Pipeline:
         """The stages that made the `product`, as far as its file holds them."""
         pipeline = cls(product.file, product=product)
         with reading(product.file):
-            if recorded := recipe_of(product.options):
-                options = VectorOptions.from_recorded(recorded)
-                pipeline = replace(pipeline, options=options, reference=recorded.get("reference", ""))
+            if recipe := recipe_of(product.options):
+                options = VectorOptions.from_recorded(recipe)
+                pipeline = replace(pipeline, options=options, reference=recipe.get("reference", ""))
             whole = {name: stage for name, stage in product.stages.items() if stage.is_whole}
             if "model" in whole:
                 pipeline = pipeline._with(read_model(StageFile(whole["model"], container.source)))
@@ -252,6 +251,23 @@ class Pipeline:
             if step.reduction._replace(gain=1) == done._replace(gain=1):
                 return self.reductions[place + 1 :]
         return ()
+
+
+def _product_of_vectors(files: Files, container: Container) -> Product:
+    """Without reading their names, which take a second for a million."""
+    file = container.source.name
+    with reading(file):
+        options = with_defaults(recorded(container, "options"))
+        reduction = Reduction.of(options)
+        matrix = container.array("vectors")
+        stages = Stages.of(container)
+    if reduction:
+        length = reduction.length
+    elif matrix and len(matrix.shape) == 2:
+        length = matrix.shape[1]
+    else:  # hloc's layout has no matrix
+        length = read_vectors(files, container).length
+    return Product(file, length, container.attributes.get("model_fingerprint", ""), options, stages)
 
 
 def open_operands(

@@ -60,7 +60,8 @@ def encode(
                     raise UsageError(
                         f"--shard and --resume write vectors, and {model} asks for codes", remedy
                     )
-                write_vectors(job, pipeline.vectors(job, source, reference)[0])
+                (codes,) = pipeline.vectors(job, source, reference)
+                write_vectors(job.start(), codes, job.machine)
                 return
             items = source.items(job, pipeline.rows, job.shard)
         else:

@@ -172,18 +172,17 @@ def write_encoded(job: Job, items: Catalog | Extraction, encoder: Encoder) -> No
     log.info("%d vectors of length %d from %d rows%s", len(table), recipe.length, rows, skipped)
 
 
-def write_vectors(job: Job, vectors: Vectors) -> None:
-    """Copy vectors or codes that wait in a temporary file to the job's output."""
+def write_vectors(output: Output, vectors: Vectors, machine: Machine) -> None:
+    """Copy vectors or codes that wait in a temporary file to an output."""
     if vectors.reduction:
-        require_format_holds(job.format, vectors.reduction.type)
-    output = job.start()
+        require_format_holds(output.format, vectors.reduction.type)
     attrs = _attributes(vectors.model, vectors.options or {}, vectors.sorted_by_name, vectors.stages)
     sheet = Sheet(attrs, vectors.matrix.shape[1], vectors.matrix.dtype, vectors.datasets(), vectors.stages)
-    check_fits(output, sheet, job.machine.admit)
+    check_fits(output, sheet, machine.admit)
     export(
         output, sheet, (part.read_stored() for part in vectors.parts(max(PIECE_VALUES // vectors.length, 1)))
     )
-    log.info("%d codes of %s", len(vectors.rows), vectors.reduction)
+    log.info("%d vectors of %s", len(vectors.rows), vectors.reduction or f"length {vectors.length}")
 
 
 def _attributes(model: str, options: dict[str, Any], sorted_by_name: bool, stages: Stages) -> dict[str, Any]:

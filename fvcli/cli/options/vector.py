@@ -24,9 +24,3 @@ def model_option(help: str, required: bool = True) -> click.Option:
 def typed_options(vector: Given) -> Given:
     """The options of the recipe that the user gave. A flag that is left out reads as False."""
     return {name: value for name, value in vector.items() if name != "reference" and value is not False}
-
-
-def recipe_options(vector: Given) -> choices.VectorOptions:
-    # A flag that is left out reads as False, and must not override the preset.
-    given = {name: value for name, value in vector.items() if name != "reference" and value is not False}
-    return choices.vector_options(**given)
