@@ -158,7 +158,7 @@ class ProductScorer(Scorer):
         for spans, sums in self._sums(batch):
             entries, errors = self._standardise(sums, batch.rounded)
             roots = {}
-            squared_length = squared_error = 0
+            squared_length, squared_error = np.zeros((2, len(spans)))
             for part, own, error in compress(zip(PARTS, entries, errors, strict=True), wanted):
                 counted = 1 if part == "weights" else varying
                 sizes = abs(own)
@@ -174,8 +174,8 @@ class ProductScorer(Scorer):
             if options.mean_share:
                 copies = self._mean_copies(sums, options)
                 roots["means"] += copies * self._working(np.sqrt(squared_length))[:, None, None]
-                squares = sum((part * part).sum(axis=(1, 2), dtype=np.float64) for part in roots.values())
-                scale = _inverse_root(squares)
+                by_part = [(part * part).sum(axis=(1, 2), dtype=np.float64) for part in roots.values()]
+                scale = _inverse_root(np.sum(by_part, axis=0))
             vectors = self._joined(list(roots.values()))
             vectors *= self._working(scale)[:, None]
             out[spans] = vectors
@@ -248,7 +248,10 @@ class ProductScorer(Scorer):
     def _add_tiles(self, values: np.ndarray, rows: np.ndarray, weights: np.ndarray, step: int) -> SpanSums:
         """Over the `rows` (S, tiles, height) of `values` and their `weights`, `step` tiles at a time."""
         dims = self.mixture.dims
-        sums = unsure = likelihood = 0
+        spans, components = len(rows), self.mixture.components
+        sums = np.zeros((spans, components, 2 * dims + 1))
+        unsure = np.zeros((spans, components), self._dtype)
+        likelihood = np.zeros(spans)
         for start in range(0, rows.shape[1], step):
             own_values = values[rows[:, start : start + step]]
             own_weights = weights[:, start : start + step]
@@ -319,7 +322,7 @@ class ProductScorer(Scorer):
             (z_squared - terms[:, :, -1:]) * (scale * math.sqrt(0.5)),
         ]
         if not self.approximate:
-            return entries, [None] * len(PARTS)
+            return entries, [np.empty(0)] * len(PARTS)
 
         mass = terms[:, :, -1:]
         per_mass = 1 / np.clip(mass, 1e-30, None)
