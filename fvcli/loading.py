@@ -76,11 +76,36 @@ class LoadedPipeline:
 
     def transform(self, X: Items, weights: Weights = None) -> np.ndarray:
         """(items, F). Codes come as the unit vectors that they stand for."""
+        return self._vectors(X, weights)[0]
+
+    def predict(self, X: Items, weights: Weights = None) -> np.ndarray:
+        """(items,): the class, the number, or the log of the relative hazard. An empty item has "" or NaN."""
+        head = self._head
+        vectors, filled = self._vectors(X, weights)
+        return np.where(filled, head.predict(vectors), "" if head.classes else np.nan)
+
+    def predict_proba(self, X: Items, weights: Weights = None) -> np.ndarray:
+        """(items, classes), with NaN for an empty item."""
+        head = self._head
+        if not head.classes:
+            raise FvError(f"{self.pipeline.file} is a regressor, which has no classes", "Use predict.")
+        vectors, filled = self._vectors(X, weights)
+        return np.where(filled[:, None], head.probabilities(vectors), np.nan)
+
+    @property
+    def _head(self) -> Head:
+        if not self.pipeline.head:
+            cause = f"{self.pipeline.file} has no classifier or regressor"
+            raise FvError(cause, "Use transform, or make one with fit-classifier or evaluate --save.")
+        return self.pipeline.head
+
+    def _vectors(self, X: Items, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        """And whether each item has any rows."""
         pipeline = self.pipeline
         if isinstance(X, np.ndarray) and X.ndim == 2:
             if not pipeline.product or X.shape[1] != pipeline.product.length:
                 raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
-            return X
+            return X, X.any(axis=1)
         pipeline.require_reductions()
         with _job(self.machine) as job:
             encoder = pipeline.encoder(job)
@@ -90,28 +115,7 @@ class LoadedPipeline:
             for step in pipeline.reductions:
                 holding = step.holding([vectors])
                 vectors = holding.reduction.from_codes(holding.codes(vectors))
-        return vectors
-
-    def predict(self, X: Items, weights: Weights = None) -> np.ndarray:
-        """(items,): the class, the number, or the log of the relative hazard. An empty item has "" or NaN."""
-        head = self._head
-        vectors = self.transform(X, weights)
-        return np.where(vectors.any(axis=1), head.predict(vectors), "" if head.classes else np.nan)
-
-    def predict_proba(self, X: Items, weights: Weights = None) -> np.ndarray:
-        """(items, classes), with NaN for an empty item."""
-        head = self._head
-        if not head.classes:
-            raise FvError(f"{self.pipeline.file} is a regressor, which has no classes", "Use predict.")
-        vectors = self.transform(X, weights)
-        return np.where(vectors.any(axis=1, keepdims=True), head.probabilities(vectors), np.nan)
-
-    @property
-    def _head(self) -> Head:
-        if not self.pipeline.head:
-            cause = f"{self.pipeline.file} has no classifier or regressor"
-            raise FvError(cause, "Use transform, or make one with fit-classifier or evaluate --save.")
-        return self.pipeline.head
+        return vectors, items.table.get("counts") > 0
 
     def _items(self, job: Job, X: Items, weights: Weights) -> Catalog | Extraction:
         rows = self.pipeline.rows
@@ -123,10 +127,10 @@ class LoadedPipeline:
             cause = f"{self.pipeline.file} was made with --weights"
             raise FvError(cause, "Give weights=, with an array for each item.")
         reading = Inputs([], InputOptions(weights=NONE)).read_as(rows)
-        dims = self.pipeline.required_model().input_dims
-        if all(np.shape(x)[-1:] == (dims,) for x in X if np.size(x) and x is not None):
-            reading = replace(reading, columns=None)  # they hold just the stored --columns
-        return catalog_in_memory(X, reading, weights)
+        try:
+            return catalog_in_memory(X, reading, weights)
+        except FvError:  # they may hold just the stored --columns, which the model then checks
+            return catalog_in_memory(X, replace(reading, columns=None), weights)
 
 
 @contextmanager

@@ -80,11 +80,11 @@ class Model:
         catalog.require(self.input_dims, positions or self.preprocess.positions)
 
     def prepare(self, rows: Rows, double: bool = False) -> Rows:
-        """Rows as the mixture takes them.
+        """Rows as the mixture takes them."""
+        return self.with_constants(self.preprocess.apply(rows, double), double)
 
-        The model knows no scale for a column that never varied, so a new value there is set aside.
-        """
-        rows = self.preprocess.apply(rows, double)
+    def with_constants(self, rows: Rows, double: bool = False) -> Rows:
+        """The model knows no scale for a column that never varied, so a new value there is set aside."""
         if not self.constant:
             return rows
         values = rows.values.astype(np.promote_types(rows.values.dtype, "f8" if double else "f4"))
