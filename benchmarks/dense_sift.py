@@ -6,7 +6,6 @@ pyramids ready made, and fvcli makes its own. Those times are CPU time, and the 
 
 import ctypes
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -22,6 +21,7 @@ from fvcli.engine.job import Job
 from fvcli.extract import sift
 from fvcli.extract.extraction import Extraction
 from fvcli.extract.finding import find_images
+from fvcli.extract.images import decode
 from fvcli.extract.options import ExtractOptions
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import InputOptions
@@ -79,15 +79,17 @@ def spread(folder: str) -> list[str]:
 
 
 def beside_vlfeat(folder: str) -> None:
-    extractor = sift.DenseSift(ExtractOptions())
-    images = [extractor.load(Files().find(path)) for path in spread(folder)]
+    originals = [decode(Files().find(path)) for path in spread(folder)]
+    for image in originals:
+        image.thumbnail((sift.DEFAULT_SIZE, sift.DEFAULT_SIZE))
+    images = [(sift.as_grey(image, image.size), image.size) for image in originals]
     levels = [
         np.asarray(Image.fromarray(grey).resize(size, Image.Resampling.BILINEAR))
         for grey, _ in images
         for size in sift.pyramid_sizes(grey.shape[::-1])
     ]
     contenders = {
-        "fvcli": lambda: sum(len(extractor.describe([image]).values) for image in images),
+        "fvcli": lambda: sum(len(sift.describe(*image)[0]) for image in images),
         "VLFeat": lambda: sum(len(vlfeat_level(level)[0]) for level in levels),
     }
     with threadpool_limits(1):
@@ -113,49 +115,31 @@ def extract(folder: str, threads: int) -> None:
         Extraction(job.files, [folder], ExtractOptions(), InputOptions(), job.machine).write(job)
 
 
+def all_cpu_time() -> float:
+    """Of this process, and of its children that have ended."""
+    return sum(os.times()[:4])
+
+
 def over_threads(folder: str) -> None:
-    """The serial share is the CPU time of the main thread, which lists, opens and orders the images."""
+    """What limits the gain on many cores is this process, with its one GIL.
+
+    The serial share is the time of its main thread, which lists, opens and orders the images. The GIL's share
+    is at most the time of all its threads outside the system, which includes the checksum.
+    """
     cores = len(os.sched_getaffinity(0))
     seconds = {}
     for threads in sorted({1, 2, cores}):
-        main, everything = time.thread_time(), time.process_time()
-        seconds[threads], _ = min(
-            timed(partial(extract, folder, threads), time.perf_counter) for _ in range(2)
-        )
-        serial = (time.thread_time() - main) / (time.process_time() - everything)
-        gain = seconds[1] / seconds[threads]
-        print(
-            f"--threads {threads}: {seconds[threads]:.2f} s, {gain:.2f} times one; serial share {serial:.1%}"
-        )
-
-
-def gil_share(folder: str) -> None:
-    """Of py-spy's samples of a running thread, those in which that thread holds the GIL."""
-    counts = []
-    for only in (["--gil"], []):
-        with tempfile.NamedTemporaryFile("r") as stacks:
-            record = [
-                "py-spy",
-                "record",
-                "--nonblocking",
-                "--rate",
-                "500",
-                "--format",
-                "raw",
-                "-o",
-                stacks.name,
-            ]
-            subprocess.run(
-                [*record, *only, "--", sys.executable, __file__, folder, "once"], capture_output=True
-            )
-            counts.append(sum(int(line.split()[-1]) for line in stacks if "_describe_block" in line))
-    print(f"the workers hold the GIL for {counts[0] / counts[1]:.1%} of their time ({counts[1]} samples)")
+        main, user, everything = time.thread_time(), os.times().user, all_cpu_time()
+        runs = [timed(partial(extract, folder, threads), time.perf_counter) for _ in range(2)]
+        seconds[threads] = min(runs)[0]
+        total = all_cpu_time() - everything
+        print(f"--threads {threads}: {seconds[threads]:.2f} s, {total / len(runs):.2f} s of CPU time")
+        if threads > 1:
+            gain = seconds[1] / seconds[threads]
+            serial, python = (time.thread_time() - main) / total, (os.times().user - user) / total
+            print(f"  {gain:.2f} times one; serial {serial:.1%}; GIL at most {python:.1%}")
 
 
 if __name__ == "__main__":
-    if sys.argv[2:] == ["once"]:
-        extract(sys.argv[1], threads=1)
-    else:
-        beside_vlfeat(sys.argv[1])
-        over_threads(sys.argv[1])
-        gil_share(sys.argv[1])
+    beside_vlfeat(sys.argv[1])
+    over_threads(sys.argv[1])

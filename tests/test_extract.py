@@ -6,6 +6,7 @@ import itertools
 import os
 import shutil
 import struct
+import sys
 import zlib
 
 import h5py
@@ -24,9 +25,11 @@ from fvcli.engine.job import Job
 from fvcli.errors import FvError
 from fvcli.extract import sift
 from fvcli.extract.extraction import Extraction
+from fvcli.extract.extractor import Described
 from fvcli.extract.finding import are_images
-from fvcli.extract.images import Loaded, decode
+from fvcli.extract.images import decode
 from fvcli.extract.options import ExtractOptions
+from fvcli.extract.workers import preparing
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import InputOptions
 from fvcli.io.shards import Shard
@@ -88,7 +91,7 @@ def png_that_claims(side):
 
 
 def described(grey):
-    return sift.DenseSift(ExtractOptions()).describe([Loaded(grey.astype(np.float32), grey.shape[::-1])])
+    return Described(*sift.describe(grey.astype(np.float32), grey.shape[::-1]), None, None)
 
 
 @needs("vl")
@@ -263,6 +266,18 @@ def test_a_failing_disk_is_no_broken_image(name, monkeypatch):
         extracted(name, on_error="skip")
 
 
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_a_deep_image_is_turned_upright_too(suffix):
+    exif = Image.Exif()
+    exif[ORIENTATION] = 6
+    np.testing.assert_allclose(decoded(save(f"a.{suffix}", np.rot90(deep(GREY, 16)), exif=exif)), GREY)
+
+
+def test_a_large_webp_is_counted_with_its_decoders_copies():
+    save("a.webp", Image.new("RGB", (4000, 3000)), lossless=True, method=0)  # it peaks at 18 bytes a pixel
+    fails("extract a.webp --size 64 --memory 100M", saying="--memory is 100M")
+
+
 def test_avif_is_read():
     assert np.abs(decoded(save("a.avif", COLOUR, quality=95)) - COLOUR).mean() < 4
 
@@ -371,7 +386,7 @@ def test_nothing_in_a_folder_is_passed_over_in_silence(caplog):
 
 
 @pytest.mark.parametrize("on_error", ["stop", "skip"])
-def test_threads_and_shards_give_the_same_bytes(on_error):
+def test_threads_processes_and_shards_give_the_same_bytes(on_error, monkeypatch):
     shutil.copytree(IMAGES / "brick", "in/brick")
     save("in/odd/speck.png", GREY[:5, :5])
     if on_error == "skip":
@@ -380,13 +395,23 @@ def test_threads_and_shards_give_the_same_bytes(on_error):
     options = {"size": 48, "on_error": on_error, "folder_labels": True}
     extracted("in", **options)
     extracted("in", to="threads.h5", threads=3, **options)
-    assert content("threads.h5") == content("out.h5")
+    with monkeypatch.context() as patch:
+        patch.setattr("fvcli.extract.extraction.MIN_ROWS_FOR_PROCESSES", 0)
+        patch.setattr(sift, "describe", None)  # so only another process can do it
+        extracted("in", to="processes.h5", threads=2, **options)
+    assert content("threads.h5") == content("processes.h5") == content("out.h5")
     for count in (2, 15):  # the second has more shards than images
         paths = [f"{number}of{count}.h5" for number in range(count)]
         for number, path in enumerate(paths):
             extracted("in", to=path, shard=Shard(number, count), **options)
         merge(*paths)
         assert content("merged.h5") == content("out.h5")
+
+
+def test_a_process_that_dies_stops_the_job():
+    source = Files().find(save("a.png"))
+    with preparing(sys.exit, processes=1) as prepare, pytest.raises(MachineError, match=r"a\.png has ended"):
+        prepare([source])
 
 
 def test_shards_of_other_images_do_not_merge():

@@ -22,12 +22,12 @@ from fvcli.engine.job import Job
 from fvcli.errors import FvError, listing
 from fvcli.extract import file as descriptors
 from fvcli.extract import images
-from fvcli.extract.decoding import PROCESS_BYTES, Decoder, decoder
 from fvcli.extract.extractor import Described, Extractor
 from fvcli.extract.file import Contents, Piece
 from fvcli.extract.finding import ImageFile, find_images
 from fvcli.extract.options import BIT_DEPTHS, ExtractOptions
 from fvcli.extract.sift import DenseSift
+from fvcli.extract.workers import PROCESS_BYTES, BlockPreparer, preparing
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
@@ -47,6 +47,7 @@ log = logging.getLogger("fvcli")
 Result = TypeVar("Result")
 IN_TMPDIR = Output("-")  # which has no folder of its own for scratch files
 CARD_TASKS = 4  # enough to decode, compute and write at one time
+MIN_ROWS_FOR_PROCESSES = 2_500_000  # of dense SIFT, to repay their start: about 250 small images
 PROBED_IMAGES = 32  # of the whole collection, by each shard
 
 
@@ -54,6 +55,13 @@ class Opened(NamedTuple):
     name: str
     source: Source
     header: images.Header
+
+
+class Resources(NamedTuple):
+    machine: Machine
+    task_bytes: int
+    held: int
+    processes: int  # that prepare the images, if the tasks' own threads do not
 
 
 class Extraction(Skips):
@@ -71,7 +79,7 @@ class Extraction(Skips):
         super().__init__(skipping=reading.on_error == "skip")
         self._reading = reading
         self._shard = shard
-        found = find_images(files, list(map(os.fspath, arguments)))
+        found = find_images(files, [os.fspath(argument) for argument in arguments])
         places, self._chosen_table = choose_items(files, ItemTable.of([name for name, _ in found]), reading)
         self._chosen = [found[place] for place in places]
         self.paths = [image.path for image in self._chosen]  # of all the shards
@@ -201,30 +209,16 @@ class Extraction(Skips):
     ) -> Generator[tuple[list[int], Result], None, None]:
         extractor = self._extractor
         place_of = {name: place for place, name in enumerate(self.table.names)}
-        headers = {image.header for block in self._blocks for image in block}
-        decoding_bytes = max((header.decoding_bytes for header in headers), default=0)
-        describing_bytes = max((extractor.task_bytes(header.size) for header in headers), default=1)
-        task_bytes = describing_bytes + extractor.block_images * task_bytes
-        held += extractor.held_bytes
-        machine = machine.local
-        processes = 0
-        # Another process cannot open a spooled pipe.
-        may_share = machine.threads > 1 and not any(source.spooled for source in self.sources)
-        if extractor.on_card and may_share and len(self._blocks) > 1:
-            tasks = min(machine.admit(held, task_bytes), CARD_TASKS)
-            processes = machine.admit(held + tasks * task_bytes, PROCESS_BYTES + decoding_bytes)
-            held += processes * (PROCESS_BYTES + decoding_bytes)
-            machine = replace(machine, threads=tasks)
-        else:
-            task_bytes += decoding_bytes
+        task_bytes *= extractor.block_images
+        resources = self._resources(machine.local, task_bytes, held + extractor.held_bytes)
         with (
             images.quiet_decoders(),
             extractor.running(),
-            decoder(extractor.loader(self._bits), processes) as decode,
-            machine.executor(task_bytes, held=held) as executor,
+            preparing(extractor.preparer(self._bits), resources.processes) as prepare,
+            resources.machine.executor(resources.task_bytes, held=resources.held) as executor,
             progress("extract", len(self.table), "images") as advance,
         ):
-            done = executor.map(partial(_describe_block, extractor, decode, then), self._blocks)
+            done = executor.map(partial(_describe_block, extractor, prepare, then), self._blocks)
             for block, (errors, result) in zip(self._blocks, done, strict=True):
                 for name, error in errors.items():
                     self.reject(name, error)
@@ -232,6 +226,30 @@ class Extraction(Skips):
                     yield places, result
                 advance(len(block))
         self._require_some()
+
+    def _resources(self, machine: Machine, task_bytes: int, held: int) -> Resources:
+        """Use processes where they repay their start, and the memory holds two or more."""
+        extractor = self._extractor
+        headers = {image.header for block in self._blocks for image in block}
+        decoding_bytes = max((header.decoding_bytes for header in headers), default=0)
+        task_bytes += max((extractor.task_bytes(header.size) for header in headers), default=1)
+        process_bytes = PROCESS_BYTES + decoding_bytes
+        has_room = machine.threads > 1 and held + 2 * (task_bytes + process_bytes) <= machine.most_memory
+        if has_room and extractor.on_card and len(self._blocks) > 1:  # a few tasks share all the processes
+            tasks = min(machine.admit(held, task_bytes + process_bytes), CARD_TASKS)
+            processes = machine.admit(held + tasks * task_bytes, process_bytes)
+            held += processes * process_bytes
+            return Resources(replace(machine, threads=tasks), task_bytes, held, processes)
+        if (
+            has_room
+            and isinstance(extractor, DenseSift)
+            and self.table.get("counts").sum() >= MIN_ROWS_FOR_PROCESSES
+        ):
+            task_bytes += process_bytes  # each task has one to itself
+            return Resources(
+                machine, task_bytes, held, min(machine.admit(held, task_bytes), len(self._blocks))
+            )
+        return Resources(machine, task_bytes + decoding_bytes, held, processes=0)
 
     def _pieces(self, stack: ExitStack, machine: Machine, beside: Output) -> Iterable[Piece]:
         """Call this before `_contents`: if images may be skipped, the rows are known only at the end."""
@@ -287,21 +305,21 @@ def _left_for_later() -> Iterator[None]:
 
 
 def _describe_block(
-    extractor: Extractor, decode: Decoder, then: Callable[[Described], Result], block: list[Opened]
+    extractor: Extractor, prepare: BlockPreparer, then: Callable[[Described], Result], block: list[Opened]
 ) -> tuple[dict[str, FvError], Any]:
     """The errors of the broken images by name, and what `then` made of the others."""
     errors: dict[str, FvError] = {}
     good = []
-    for image, loaded in zip(block, decode([image.source for image in block]), strict=True):
-        if isinstance(loaded, FvError):
-            errors[image.name] = loaded
-        elif sorted(loaded.size) != sorted(image.header.size):  # the file has no room for other rows
+    for image, prepared in zip(block, prepare([image.source for image in block]), strict=True):
+        if isinstance(prepared, FvError):
+            errors[image.name] = prepared
+        elif sorted(prepared.size) != sorted(image.header.size):  # the file has no room for other rows
             errors[image.name] = FvError(
                 f"{image.source.name}: its size is not what its header says", DAMAGED
             )
         else:
-            good.append(loaded)
-    return errors, then(extractor.describe(good)) if good else None
+            good.append(prepared)
+    return errors, then(extractor.finish(good)) if good else None
 
 
 def _staged(stack: ExitStack, output: Output, contents: Contents, pieces: Iterable[Piece]) -> Iterator[Piece]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from fvcli.batch import Batch, Rows
-from fvcli.extract.images import Loaded, Size
-from fvcli.io.source import Source
-
-Loader = Callable[[Source], Loaded]
+from fvcli.extract.images import Prepared, Size
+from fvcli.extract.workers import Preparer
 
 
 class Described(NamedTuple):
@@ -35,6 +32,8 @@ class Described(NamedTuple):
 
 
 class Extractor(Protocol):
+    """It works in two steps: each image is prepared alone, and then a block of them is finished."""
+
     origin: dict[str, Any]  # descriptors are comparable only if these are equal
     options: dict[str, Any]  # the rest of what made them
     dims: int
@@ -50,10 +49,10 @@ class Extractor(Protocol):
     def rows(self, size: Size) -> int:
         """How many descriptors an image gives. Turning it on its side must not change that."""
 
-    def loader(self, bits: int | None) -> Loader:
-        """What decodes an image for `describe`. It can be sent to another process."""
+    def preparer(self, bits: int | None) -> Preparer:
+        """The first step, which decodes the image. It can be sent to another process."""
 
     def running(self) -> AbstractContextManager[object]:
-        """The settings of the whole process under which `describe` is called."""
+        """The settings of the whole process under which `finish` is called."""
 
-    def describe(self, images: list[Loaded]) -> Described: ...
+    def finish(self, images: list[Prepared]) -> Described: ...

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from fvcli.errors import FvError, listing
+from fvcli.extract.options import FORMATS
 from fvcli.io.arrays import suffix
 from fvcli.io.containers import ARRAY_SUFFIXES, is_result, open_container
 from fvcli.io.read.arguments import listed
@@ -19,18 +20,6 @@ from fvcli.io.text import printable
 
 log = logging.getLogger("fvcli")
 
-# By Pillow's names. It knows more, but it hands some of them, such as PostScript, to other programs.
-FORMATS = {
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
-    "PNG": (".png",),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
-    "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-    "JPEG2000": (".jp2", ".j2k"),
-    "AVIF": (".avif",),
-}
 SUFFIXES = tuple(ending for endings in FORMATS.values() for ending in endings)
 # How each begins. Not TIFF: camera raw files and slides are TIFF inside, and are not meant by accident.
 SIGNATURE = re.compile(

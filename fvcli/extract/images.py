@@ -15,7 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from fvcli.errors import FvError
 from fvcli.extract import samples
-from fvcli.extract.finding import FORMATS
+from fvcli.extract.options import FORMATS
 from fvcli.extract.samples import Samples
 from fvcli.io.source import Source, reading
 
@@ -37,9 +37,11 @@ class Header(NamedTuple):
     is_deep: bool  # it has 16 bits for a value, and does not say how many are in use
 
 
-class Loaded(NamedTuple):
-    pixels: np.ndarray  # what an extractor needs of an image, which is seldom as much as the image has
+class Prepared(NamedTuple):
+    """What an extractor makes of one image by itself."""
+
     size: Size  # of the upright original
+    arrays: tuple[np.ndarray, ...]
 
 
 @contextmanager
@@ -99,14 +101,14 @@ def decode(source: Source, bits: int | None = None) -> Image.Image:
         return image.convert("L" if image.mode == "1" else "RGB")
 
 
-def resized(source: Source, size: Size, resampling: int, grey: bool, bits: int | None) -> Loaded:
-    """For a network: (1 or 3, height, width), from 0 to 255. It runs in processes that have no PyTorch."""
+def resized(source: Source, size: Size, resampling: int, grey: bool, bits: int | None) -> Prepared:
+    """For a network: (1 or 3, height, width), from 0 to 255. Other processes run it without PyTorch."""
     image = decode(source, bits)
     small = (image.convert("L") if grey and image.mode == "RGB" else image).resize(size, resampling)
     values = np.atleast_3d(np.asarray(small)).transpose(2, 0, 1)
     if small.mode == "F":  # floats can overshoot
         values = values.clip(0, 255)
-    return Loaded(np.ascontiguousarray(values), image.size)
+    return Prepared(image.size, (np.ascontiguousarray(values),))
 
 
 def _is_plain(image: Image.Image) -> bool:

@@ -17,12 +17,13 @@ from fvcli.backends import Backend
 from fvcli.backends.cuda.device import CardFull, is_card, using
 from fvcli.errors import FvError, UsageError
 from fvcli.extract import images, pretrained
-from fvcli.extract.extractor import Described, Loader
+from fvcli.extract.extractor import Described
 from fvcli.extract.grid import Grid, patch_side
-from fvcli.extract.images import Loaded, Size
+from fvcli.extract.images import Prepared, Size
 from fvcli.extract.layers import Layer
 from fvcli.extract.options import ExtractOptions
 from fvcli.extract.processor import Processor
+from fvcli.extract.workers import Preparer
 
 CPU_BATCH_PIXELS = 4 * 224**2
 CARD_BATCH_PIXELS = 128 * 224**2
@@ -56,7 +57,7 @@ class Network:
             self.running(),
             using(self._device),
         ):
-            timm = getattr(model, "timm_model", None)
+            timm: Any = getattr(model, "timm_model", None)
             if hasattr(timm, "set_input_size") and self._size != (self._processor.side,) * 2:
                 timm.set_input_size(img_size=(height, width))
             gradient = np.array(Image.radial_gradient("L").resize(self._size))
@@ -89,7 +90,7 @@ class Network:
     def rows(self, size: Size) -> int:
         return len(self._grid.centres)
 
-    def loader(self, bits: int | None) -> Loader:
+    def preparer(self, bits: int | None) -> Preparer:
         processor = self._processor
         return partial(
             images.resized,
@@ -109,8 +110,8 @@ class Network:
         finally:
             torch.set_num_threads(threads)
 
-    def describe(self, images: list[Loaded]) -> Described:
-        values = self._in_batches([image.pixels for image in images])
+    def finish(self, images: list[Prepared]) -> Described:
+        values = self._in_batches([image.arrays[0] for image in images])
         sizes = np.array([image.size for image in images])
         keypoints = (self._grid.centres * sizes[:, None]).reshape(-1, 2).astype(np.float32)
         counts = [len(self._grid.centres)] * len(images)

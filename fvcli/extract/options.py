@@ -9,6 +9,18 @@ from typing import Any
 from fvcli.errors import UsageError
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)  # what cameras put in the 16 bits of a file
+# The formats that are read, by Pillow's names. It knows more, but hands some to other programs.
+FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "PPM": (".pbm", ".pgm", ".ppm", ".pnm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "JPEG2000": (".jp2", ".j2k"),
+    "AVIF": (".avif",),
+}
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,18 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from fvcli.extract.images import Size
 
-BAND_COLUMNS = 64  # made by one product. More would multiply more zeros, and fewer would make more calls.
-CACHED_LEVELS = 512
+BAND_PIXELS = 24  # made by one product. More would multiply more zeros, and fewer would make more calls.
 
 
-class Taps(NamedTuple):
-    """A sparse matrix that resizes one side: result[rows[i]] gets weights[i] * pixel[columns[i]]."""
+class Band(NamedTuple):
+    """A part of the matrix that resizes one side. The rest of its rows are zeros."""
 
-    rows: np.ndarray  # rising
-    columns: np.ndarray
-    weights: np.ndarray
+    source: slice
+    weights: np.ndarray  # (target, source)
+    target: slice
 
 
 class Pyramid:
@@ -30,60 +28,39 @@ class Pyramid:
 
     def __init__(self, sizes: list[Size]) -> None:
         """The first of the `sizes` is the image's."""
-        width, height = sizes[0]
-        tops = np.cumsum([0, *(down + 2 for _, down in sizes)]).tolist()
-        self.tops = tops[:-1]  # the row of each level's border
-        self.shape = (tops[-1], width + 2)
+        self._sizes = sizes
+        *self.tops, height = np.cumsum([0, *(down + 2 for _, down in sizes)]).tolist()  # of the borders
+        self.pixels = np.zeros((height, sizes[0][0] + 2), np.float32)
 
-        # Down the columns, one sparse product serves all the levels.
-        vertical = [_taps(height, down) for _, down in sizes]
-        rows = np.concatenate([taps.rows + top for taps, top in zip(vertical, self.tops, strict=True)])
-        weights = np.concatenate([taps.weights for taps in vertical])
-        columns = np.concatenate([taps.columns for taps in vertical])
-        starts = rows.searchsorted(np.arange(tops[-1] + 1))
-        self._vertical = csr_array((weights, columns, starts), shape=(tops[-1], height))
-        # Along the rows SciPy would have to transpose, and dense products of narrow bands are faster.
-        self._horizontal = [
-            ((slice(top, top + down + 2), source), band, (slice(top, top + down + 2), target))
-            for (across, down), top in zip(sizes, self.tops, strict=True)
-            for source, band, target in _bands(width, across)
-        ]
-
-    def fill(self, grey: np.ndarray, levels: np.ndarray) -> None:
-        """Write the levels of `grey` (height, width). What lies to the right of a level stays as it is."""
-        shortened = self._vertical @ grey
-        for source, band, target in self._horizontal:
-            np.matmul(shortened[source], band, out=levels[target])
+    def fill(self, grey: np.ndarray) -> None:
+        """With the levels of `grey` (height, width). Each is made from the image itself."""
+        height, width = grey.shape
+        for (across, down), top in zip(self._sizes, self.tops, strict=True):
+            shortened = np.empty((down + 2, width), np.float32)
+            for source, weights, target in _bands(height, down):
+                np.matmul(weights, grey[source], out=shortened[target])
+            level = self.pixels[top : top + down + 2]
+            for source, weights, target in _bands(width, across):
+                np.matmul(shortened[:, source], weights.T, out=level[:, target])
 
 
-@lru_cache(CACHED_LEVELS)
-def _taps(length: int, shorter: int) -> Taps:
+@lru_cache(256)
+def _bands(length: int, shorter: int) -> list[Band]:
     """Pillow's bilinear filter, a tent that widens as it shrinks and so blurs away what would alias."""
     scale = length / shorter
-    # The border pixels are twice the last pixel, less the one before it.
-    sources = np.array([0, 1, *range(shorter), shorter - 1, shorter - 2])
-    targets = np.array([0, 0, *range(1, shorter + 1), shorter + 1, shorter + 1])
-    centres = (sources[:, None] + 0.5) * scale
-    pixels = np.floor(centres - scale).astype(np.intp) + np.arange(int(2 * scale) + 2)
-    weights = np.maximum(1 - np.abs(pixels + 0.5 - centres) / scale, 0) * (pixels >= 0) * (pixels < length)
-    weights /= weights.sum(axis=1, keepdims=True)
-    weights[[0, 1, -2, -1]] *= [[2], [-1], [2], [-1]]
-    used = weights.nonzero()
-    return Taps(targets[used[0]], pixels[used], weights[used].astype(np.float32))
-
-
-@lru_cache(CACHED_LEVELS // 4)
-def _bands(length: int, shorter: int) -> list[tuple[slice, np.ndarray, slice]]:
-    """The same filter as dense blocks: the pixels that each takes, its weights, and the pixels it gives."""
-    taps = _taps(length, shorter)
-    count = max(round(shorter / BAND_COLUMNS), 1)
+    count = max(round(shorter / BAND_PIXELS), 1)
     bands = []
     for number in range(count):
-        start, stop = (shorter + 2) * number // count, (shorter + 2) * (number + 1) // count
-        own = slice(*taps.rows.searchsorted([start, stop]))
-        columns = taps.columns[own]
-        first, last = int(columns.min()), int(columns.max())
-        band = np.zeros((last + 1 - first, stop - start), np.float32)
-        np.add.at(band, (columns - first, taps.rows[own] - start), taps.weights[own])
-        bands.append((slice(first, last + 1), band, slice(start, stop)))
+        start, stop = shorter * number // count, shorter * (number + 1) // count
+        first, last = max(int((start - 0.5) * scale), 0), min(int((stop + 0.5) * scale) + 1, length)
+        distances = (np.arange(first, last) + 0.5) / scale - (np.arange(start, stop) + 0.5)[:, None]
+        weights = np.maximum(1 - np.abs(distances), 0)
+        weights /= weights.sum(axis=1, keepdims=True)
+        # A pixel of the border is twice the one beside it, less the next.
+        before = [2 * weights[0] - weights[1]] if start == 0 else []
+        after = [2 * weights[-1] - weights[-2]] if stop == shorter else []
+        target = slice(start + 1 - len(before), stop + 1 + len(after))
+        bands.append(
+            Band(slice(first, last), np.vstack([*before, weights, *after], dtype=np.float32), target)
+        )
     return bands

@@ -39,7 +39,7 @@ class Samples:
     has_alpha: bool = True  # whether a channel after the colours is their opacity
     is_premultiplied: bool = False
     is_negative: bool = False  # white is zero, as is common for X-rays
-    orientation: int = 1  # as EXIF numbers them
+    orientation: Callable[[], int] = lambda: 1  # as EXIF numbers them
     has_more_frames: bool = False
 
     def brightest(self) -> float:
@@ -69,7 +69,7 @@ class Samples:
             if stays_bytes or self.colours == 3:  # Pillow has floats for grey alone
                 values = np.rint(values, out=values).clip(0, 255, out=values).astype(np.uint8)
         image = Image.fromarray(values if self.colours == 3 else values[..., 0])
-        image.getexif()[Base.Orientation] = self.orientation
+        image.getexif()[Base.Orientation] = self.orientation()
         return image
 
     def _channels(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -155,7 +155,7 @@ def of_tiff(file: IO[bytes], file_bytes: int) -> Samples | None:
             has_alpha=has_alpha,
             is_premultiplied=extra == EXTRASAMPLE.ASSOCALPHA,
             is_negative=page.photometric == PHOTOMETRIC.MINISWHITE,
-            orientation=int(page.tags.valueof("Orientation", 1)),
+            orientation=lambda: int(page.tags.valueof("Orientation", 1)),
             has_more_frames=max(frames, depth, stacked) > 1 or planes * interleaved > colours + has_alpha,
         )
 
@@ -185,12 +185,12 @@ def of_deep_image(image: Any, file: IO[bytes]) -> Samples | None:
         if depth == 16:
             from imagecodecs import png_decode  # it turns a transparent colour into an alpha channel
 
-            # To look for EXIF past the pixels, Pillow would decode them all.
-            exif = image.getexif() if "exif" in image.info else {}
+            def orientation() -> int:
+                # EXIF may follow the pixels, and Pillow decodes them all to look for it.
+                return image.getexif().get(Base.Orientation, 1) if b"eXIf" in head() else 1
+
             colours = 3 if colour_type & 2 else 1
-            return samples(
-                lambda: png_decode(head()), colours=colours, orientation=exif.get(Base.Orientation, 1)
-            )
+            return samples(lambda: png_decode(head()), colours=colours, orientation=orientation)
     elif image.format == "JPEG2000":
         _, _, size_marker = head(JPEG2000_HEAD_BYTES).partition(b"\xff\x4f\xff\x51")
         if len(size_marker) <= 38:

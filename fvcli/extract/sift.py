@@ -6,7 +6,7 @@ neighbouring descriptors can share their cells.
 
 The pyramid makes a cell cover 4 pixels of the image, then 5, 6.3, 8 and so on, and thins the grid to match.
 
-Threads gain only while NumPy is inside a call, so the calls are few and large. The levels are cut into tiles,
+NumPy is fast only in large calls, so each call takes many levels at once. The levels are cut into tiles,
 the squares of 4 x 4 pixels between the centres of four cells, and all the tiles form one list. A tile shares
 its gradients among the cells at its corners, and a cell goes by the number of the tile above and left of it.
 """
@@ -17,16 +17,17 @@ import itertools
 import math
 import threading
 from contextlib import AbstractContextManager, nullcontext
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fvcli.extract.extractor import Described, Loader
-from fvcli.extract.images import Loaded, Size, decode
+from fvcli.extract.extractor import Described
+from fvcli.extract.images import Prepared, Size, decode
 from fvcli.extract.options import ExtractOptions
 from fvcli.extract.pyramid import Pyramid
+from fvcli.extract.workers import Preparer
 from fvcli.io.source import Source
 
 DIRECTIONS = 8
@@ -51,6 +52,8 @@ CHUNK = 4096  # tiles or descriptors in one call: few enough for the cache
 SCRATCH_BYTES = 16 << 20  # for one chunk, and for cached filters
 BYTES_A_PIXEL = 180  # of the image as it is described, with two results that wait to be written
 
+_of_thread = threading.local()
+
 
 class DenseSift:
     dims = DIMS
@@ -63,50 +66,58 @@ class DenseSift:
     def __init__(self, options: ExtractOptions) -> None:
         """Images are shrunk until they fit in the size, upright or on their side, and never enlarged."""
         self._box = sorted(options.sides or (DEFAULT_SIZE, DEFAULT_SIZE))
-        self._of_thread = threading.local()
         self.origin: dict[str, Any] = {"descriptor": "dense SIFT"}
         self.options: dict[str, Any] = {"size": options.size or DEFAULT_SIZE}
 
     def task_bytes(self, size: Size) -> int:
-        return SCRATCH_BYTES + BYTES_A_PIXEL * math.prod(self._fitted(size))
+        return SCRATCH_BYTES + BYTES_A_PIXEL * math.prod(_fitted(size, self._box))
 
     def rows(self, size: Size) -> int:
-        return _count(self._fitted(size))
+        return _count(_fitted(size, self._box))
 
-    def loader(self, bits: int | None) -> Loader:
-        return self.load
+    def preparer(self, bits: int | None) -> Preparer:
+        return partial(_prepare, self._box)
 
     def running(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def load(self, source: Source) -> Loaded:
-        image = decode(source)
-        size = self._fitted(image.size)
-        if size != image.size:  # Pillow widens its filter as it shrinks, which blurs away what would alias
-            grey = image.convert("F").resize(size, Image.Resampling.BILINEAR)
-        else:
-            grey = image.convert("F") if image.mode == "RGB" else image
-        return Loaded(np.asarray(grey).astype(np.float32, copy=False), image.size)
+    def finish(self, images: list[Prepared]) -> Described:
+        """Preparing has done all the work."""
+        [(size, (values, keypoints))] = images
+        return Described(values, keypoints, np.array([size]), [len(values)])
 
-    def describe(self, images: list[Loaded]) -> Described:
-        [(grey, original)] = images
-        size = grey.shape[::-1]
-        if not _count(size):
-            return Described(
-                np.empty((0, DIMS), np.uint8), np.empty((0, 2), np.float32), np.array([original]), [0]
-            )
-        # Images often come in runs of one size, so each thread keeps its last plan.
-        plan = getattr(self._of_thread, "plan", None)
-        if plan is None or plan.size != size:
-            plan = self._of_thread.plan = Plan(pyramid_sizes(size))
-        values = plan.describe(grey)
-        keypoints = np.empty((len(values), 2), np.float32)
-        np.multiply(plan.centres, np.array(original)[:, None], out=keypoints.T, casting="same_kind")
-        return Described(values, keypoints, np.array([original]), [len(values)])
 
-    def _fitted(self, size: Size) -> Size:
-        shorter, longer = self._box
-        return _scaled(size, min(longer / max(size), shorter / min(size), 1))
+def _prepare(box: list[int], source: Source) -> Prepared:
+    image = decode(source)
+    original = image.size
+    grey = as_grey(image, _fitted(original, box))
+    del image  # it may be far larger than all that follows
+    return Prepared(original, describe(grey, original))
+
+
+def as_grey(image: Image.Image, size: Size) -> np.ndarray:
+    if size != image.size:  # Pillow widens its filter as it shrinks, which blurs away what would alias
+        image = image.convert("F").resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(image.convert("F") if image.mode == "RGB" else image).astype(np.float32, copy=False)
+
+
+def describe(grey: np.ndarray, original: Size) -> tuple[np.ndarray, np.ndarray]:
+    """The descriptors of `grey` (height, width; 0 to 255), and their keypoints in an image of that size."""
+    size = grey.shape[::-1]
+    keypoints = np.empty((_count(size), 2), np.float32)
+    if not len(keypoints):
+        return np.empty((0, DIMS), np.uint8), keypoints
+    # Images often come in runs of one size, so each thread keeps its last plan.
+    plan = getattr(_of_thread, "plan", None)
+    if plan is None or plan.size != size:
+        plan = _of_thread.plan = Plan(pyramid_sizes(size))
+    np.multiply(plan.centres, np.array(original)[:, None], out=keypoints.T, casting="same_kind")
+    return plan.describe(grey), keypoints
+
+
+def _fitted(size: Size, box: list[int]) -> Size:
+    shorter, longer = box
+    return _scaled(size, min(longer / max(size), shorter / min(size), 1))
 
 
 def _scaled(size: Size, factor: float) -> Size:
@@ -136,8 +147,7 @@ class Plan:
     def __init__(self, sizes: list[Size]) -> None:
         self.size = sizes[0]
         self._pyramid = Pyramid(sizes)
-        self._levels = np.zeros(self._pyramid.shape, np.float32)
-        stride = self._pyramid.shape[1]
+        stride = self._pyramid.pixels.shape[1]
         widths, heights = np.array(sizes).T
         tiles_across, tiles_down = _places(widths) + CELLS, _places(heights) + CELLS
 
@@ -164,7 +174,7 @@ class Plan:
 
     def describe(self, grey: np.ndarray) -> np.ndarray:
         """(descriptors, DIMS) of `grey` (height, width; 0 to 255): the finest level first, row by row."""
-        self._pyramid.fill(grey, self._levels)
+        self._pyramid.fill(grey)
         cells = self._histograms()
         # Four cells side by side are one run of bytes, which NumPy copies at once if it is one element.
         run = np.dtype((np.void, CELLS * cells[0].nbytes))
@@ -176,8 +186,8 @@ class Plan:
 
     def _histograms(self) -> np.ndarray:
         """(cells, DIRECTIONS). Those that go by a level's last row or column of tiles mean nothing."""
-        stride = self._levels.shape[1]
-        pixels = self._levels.ravel()
+        stride = self._pyramid.pixels.shape[1]
+        pixels = self._pyramid.pixels.ravel()
         # Both start at the first pixel inside the border. They are twice the gradient.
         across = pixels[stride + 2 :] - pixels[stride:-2]
         down = pixels[2 * stride + 1 :] - pixels[1 : -2 * stride]
@@ -299,7 +309,3 @@ def _to_bytes(values: np.ndarray, out: np.ndarray) -> None:
     values[sharp] = np.minimum(values[sharp], 255)
     values += 0.5
     np.copyto(out, values, casting="unsafe")
-
-
-def describe_level(*arguments: Any, **settings: Any) -> Any:  # going
-    return __import__("plain_sift").describe_level(*arguments, **settings)
