@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain, islice
 
 import numpy as np
 
@@ -26,6 +27,7 @@ PCA_ROWS_PER_COLUMN = 256
 # The sample on which the softening is measured.
 MAX_ITEMS = 128
 MAX_ROWS, MAX_VALUES = 8192, 1 << 22
+TASK_ROWS = 512
 
 
 def fit_preprocess(passes: Passes, options: FitOptions) -> Preprocess:
@@ -61,7 +63,9 @@ def with_softening(model: Model, catalog: Catalog, seed: int, executor: Executor
         counted = rows.values if rows.weights is None else rows.values[rows.weights > 0]
         return counted.astype(np.float64)
 
-    samples = list(executor.map(read, spans))
+    parts = [list(span.parts(TASK_ROWS)) for span in spans]
+    found = executor.map(read, chain.from_iterable(parts))
+    samples = [np.concatenate(list(islice(found, len(own)))) for own in parts]
     if not any(map(len, samples)):
         return model
     return replace(model, softening=Softening.measure(samples, model.constant))

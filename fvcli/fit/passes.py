@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -49,11 +49,12 @@ class Passes(ExitStack):
     def executor(self) -> Executor:
         return self.enter_context(self.machine.executor(self.task_bytes, self._sources, held=self.held))
 
-    @contextmanager
-    def local_executor(self, also_held: int) -> Iterator[Executor]:
-        """For work on rows that this process holds."""
-        with self.machine.local.executor(self.task_bytes, held=self.held + also_held) as executor:
-            yield executor
+    def local_executor(self, also_held: int = 0) -> AbstractContextManager[Executor]:
+        """For work in this process, while it holds so many more bytes. Starting threads is serial work."""
+        machine, held = self.machine, self.held + also_held
+        if not machine.scheduler and machine.admit(held, self.task_bytes) >= self.executor.tasks:
+            return nullcontext(self.executor)
+        return machine.local.executor(self.task_bytes, held=held)
 
     def attempt(self, work: Callable[[], Result]) -> Result:
         """Do `work`, which a GPU may have to repeat with less memory in use."""
