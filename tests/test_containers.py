@@ -250,7 +250,7 @@ def test_scattered_chunks_are_each_read_once(layout, monkeypatch):
     values = values.transpose([("ND" if flat else "BND").index(axis) for axis in layout])
     with h5py.File("x.h5", "w") as file:
         file.create_dataset("x", data=values, chunks=(4,) * len(layout), compression="gzip")
-    for name in ("CACHED_BYTES", "LEAST_BAND_BYTES", "TILE_BYTES"):
+    for name in ("CACHED_BYTES", "MIN_BAND_BYTES", "TILE_BYTES"):
         monkeypatch.setattr(bands, name, 1)
     times_read = np.zeros(values.shape)
     real = hdf5.Hdf5.read

@@ -6,9 +6,11 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
+import scipy.io
 from fixtures import catalog
 from support import save_packed
 
+from fvcli.encode.vectors import open_vectors
 from fvcli.errors import FvError
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.files import Files
@@ -97,6 +99,17 @@ def test_patients_in_the_input_itself():
         assert (len(set(found.groups)), found.require(None)) == (40, 2)
     write("t.csv", name=[f"y/{i}" for i in range(160)], label=LABEL)
     assert len(set(catalog("y.npz", labels=("t.csv",), groups="wer").groups)) == 40
+
+
+def test_patients_beside_a_list_and_beside_vectors():
+    cells = np.empty(3, object)
+    cells[:] = [np.ones((2, rows)) for rows in (3, 4, 5)]
+    scipy.io.savemat("x.mat", {"X": cells, "y": [0, 0, 1], "patient_id": [7, 7, 8]})
+    found = catalog("x.mat", label_column="y")
+    assert (found.labels, found.groups) == (["0", "0", "1"], ["7", "7", "8"])
+    np.savez("v.npz", vectors=np.eye(3), labels=["a", "NA", "b"], PatientID=["p7", "P7", "8"])
+    vectors = open_vectors(Files(), "v.npz")
+    assert (vectors.labels, vectors.groups) == (["a", "", "b"], ["p7", "p7", "8"])
 
 
 def test_spellings_of_one_patient_are_one_group():

@@ -113,6 +113,12 @@ def test_what_parquet_cannot_give():
             read("t.parquet", columns=columns)
 
 
+def test_a_table_among_arrays_is_no_item():
+    np.save("x.npy", A)
+    save_table("parquet", APART)
+    check(read("."), {"x": A})
+
+
 def test_labels_from_parquet():
     pd.DataFrame({"id": ["b", "a"], "label": [1.0, None]}).to_parquet("t.parquet")
     assert catalog(save_hdf5("x.h5", {"a": A, "b": B}), labels=("t.parquet",)).labels == ["", "1"]

@@ -17,15 +17,18 @@ from fvcli.encode.hloc import find_hloc
 from fvcli.encode.options import with_defaults
 from fvcli.errors import FvError, UsageError, listing, located
 from fvcli.io.arrays import Container, Stored
-from fvcli.io.containers import kind_of, read, recorded
+from fvcli.io.cells import cleaned, patient_columns
+from fvcli.io.containers import kind_of, read, read_coded, recorded
+from fvcli.io.formats.table import Table
 from fvcli.io.item_table import ItemTable, Places, take
 from fvcli.io.read.arguments import expand
-from fvcli.io.read.discover import MOST_ITEMS
+from fvcli.io.read.discover import MAX_ITEMS
 from fvcli.io.read.files import Files
 from fvcli.io.read.items import all_finite
+from fvcli.io.read.labels import whole_groups
 from fvcli.io.read.options import LabelOptions
 from fvcli.io.read.selection import choose_items
-from fvcli.io.read.skipping import SKIPPED, skipped_datasets  # noqa: F401
+from fvcli.io.read.skipping import SKIPPED
 from fvcli.io.source import DAMAGED, reading
 from fvcli.io.stages import Stages
 from fvcli.io.write.marks import NPY_HEADER_BYTES, npy_kind
@@ -178,18 +181,6 @@ class Vectors:
         return digest(self.names, self.labels, probes.read(slice(0, min(self.length, PROBED_COLUMNS))))
 
 
-_init = Vectors.__init__
-
-
-def _init_from_names(self: Vectors, matrix: Stored, rows: np.ndarray, table: Any, **others: Any) -> None:
-    if not isinstance(table, ItemTable):
-        table = ItemTable.of(table, labels=others.pop("labels", None), groups=others.pop("groups", None))
-    _init(self, matrix, rows, table, **others)
-
-
-Vectors.__init__ = _init_from_names  # type: ignore
-
-
 def open_vectors(files: Files, argument: str) -> Vectors:
     entries = list(expand(files, [argument]))
     if len(entries) != 1 or entries[0].in_folder:
@@ -215,10 +206,26 @@ def read_vectors(files: Files, container: Container, inside: str = "", stem: str
             skipped={key: texts for key in SKIPPED if (texts := container.texts(key)) is not None},
         )
         _require_fitting_codes(vectors)
+        if not kind and not vectors.apart:
+            vectors = replace(vectors, table=_as_others_write_it(container, vectors))
     if not kind:
         remark = "%s: reading its rows as %d vectors of length %d"
         log.warning(remark, vectors.file, len(vectors.rows), vectors.length)
     return vectors
+
+
+def _as_others_write_it(container: Container, vectors: Vectors) -> ItemTable:
+    """In another program's file, a label may be NA, and the groups may be called patient_id."""
+    table = vectors.table
+    neighbours = list(container.neighbours(vectors.matrix.key).items())
+    named = [container.entry(neighbours[at][1]) for at in patient_columns(title for title, _ in neighbours)]
+    candidates = [container.roles.get("patients")] if isinstance(container, Table) else named
+    patients = next((stored for stored in candidates if stored and stored.size == len(table)), None)
+    groups = table.groups or (patients and read_coded(patients).cells())
+    return table.plus(
+        labels=table.labels and cleaned("labels", table.labels),
+        groups=whole_groups(cleaned("groups", groups), table.names) if groups else None,
+    )
 
 
 def _npy_options(vectors: Vectors) -> dict[str, Any]:
@@ -279,8 +286,8 @@ def _rows(matrix: Stored) -> np.ndarray:
         raise matrix.problem
     if len(matrix.shape) != 2 or not matrix.size:
         raise _not_a_matrix([matrix])
-    if matrix.shape[0] > MOST_ITEMS:
-        raise FvError(f"it has {matrix.shape[0]} rows, and the limit is {MOST_ITEMS}", NOT_VECTORS)
+    if matrix.shape[0] > MAX_ITEMS:
+        raise FvError(f"it has {matrix.shape[0]} rows, and the limit is {MAX_ITEMS}", NOT_VECTORS)
     return np.arange(matrix.shape[0])
 
 

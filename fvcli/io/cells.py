@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -36,10 +37,20 @@ def _meaning(role: str, cell: str, exact_labels: bool) -> str:
         return ""
     if role not in ("events", "censored"):
         return cell
-    if cell.casefold() not in TRUTH:
+    if (true := truth(cell)) is None:
         option = "--event-column" if role == "events" else "--censored-column"
         raise FvError(f"the column of {option} holds {cell!r}", "Write 1 or 0, or leave the cell empty.")
-    return "1" if TRUTH[cell.casefold()] == (role == "events") else "0"
+    return "1" if true == (role == "events") else "0"
+
+
+def truth(cell: str) -> bool | None:
+    """None if it says neither yes nor no."""
+    return TRUTH.get(f"{float(cell):g}" if text.is_number(cell) else cell.casefold())
+
+
+def loosely(label: str) -> str:
+    """Without what is more likely a slip than a difference: case, width, and a final full stop."""
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".")
 
 
 def column_of(role: str) -> str:

@@ -59,10 +59,6 @@ LABELS = _ALL.only(*_OF_ITEMS).without(*_OF_STUDIES)._replace(title="Items and l
 STUDY = _ALL.only(*_OF_STUDIES)._replace(title="Survival and folds")
 ROWS = _ALL.without(*_OF_ITEMS)._replace(title="Reading rows")
 
-INPUT = _ALL.without(*_OF_STUDIES)._replace(title="Input")
-LABELLING = ("labels", "folder_labels", "name_column", "groups", "exact_labels", "key")
-NAMING = ("select", "label_column", *LABELLING)
-
 
 def input_options(reading: Given) -> InputOptions:
     return InputOptions(**reading)

@@ -41,7 +41,7 @@ class AnnData(Hdf5):
             raise FvError(
                 "it has no X", f"Name a matrix with FILE::PATH. It holds {listing(others) or 'none'}"
             )
-        return [matrix, *(Stored(self.source, key, (), TEXT) for key in others)]
+        return [matrix, *(Stored(self.source, key, (), TEXT) for key in (*others, *self._obs.values()))]
 
     def entry(self, key: str) -> Stored | None:
         node = self.file.get(key)

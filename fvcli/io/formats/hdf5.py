@@ -32,7 +32,7 @@ from fvcli.io.source import Source, corrupt
 MAGIC = b"\x89HDF\r\n\x1a\n"
 CHUNK_CACHE = 8 << 20
 METADATA_CACHE = 2 << 20  # bytes on disk; in memory they take many times that
-MOST_METADATA_CACHE = 128 << 20  # HDF5's own limit
+MAX_METADATA_CACHE = 128 << 20  # HDF5's own limit
 MISSING = ("_FillValue", "missing_value")  # netCDF's attributes for the value that stands for none
 PACKING = ("scale_factor", "add_offset", *MISSING)
 SPARSE_PARTS = {b"data", b"indices", b"indptr"}  # as AnnData and SciPy name them
@@ -171,7 +171,7 @@ def _bound_metadata_cache(file: h5py.File) -> None:
     config = file.id.get_mdc_config()
     config.set_initial_size = 1
     config.initial_size = METADATA_CACHE
-    config.max_size = MOST_METADATA_CACHE
+    config.max_size = MAX_METADATA_CACHE
     config.incr_mode = config.decr_mode = 0  # no resizing by the hit rate
     config.flash_threshold = 0.5
     config.flash_multiple = 1.1

@@ -12,7 +12,7 @@ from h5py import h5d, h5s, h5z
 from fvcli.errors import FvError
 from fvcli.io.source import DAMAGED, MachineError
 
-MOST_NESTING = 16  # of virtual datasets, which may otherwise refer to each other for ever
+MAX_NESTING = 16  # of virtual datasets, which may otherwise refer to each other for ever
 
 
 def open_file(path: str, driver: str | None = None) -> h5py.File:
@@ -83,7 +83,7 @@ def _virtual_problem(dataset: h5py.Dataset, linked: set[str], depth: int) -> FvE
         path = dataset.file.filename if name == "." else next(filter(os.path.isfile, places), None)
         with open_file(path) if path else contextlib.nullcontext({}) as file:
             inner = file.get(key)
-            if not path or not isinstance(inner, h5py.Dataset) or depth > MOST_NESTING:
+            if not path or not isinstance(inner, h5py.Dataset) or depth > MAX_NESTING:
                 return FvError(f"{source} is missing", "Restore it, and keep it beside this file.")
             linked.add(path)
             if not _lies_within(wanted, target.get_select_npoints(), inner):

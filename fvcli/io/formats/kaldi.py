@@ -23,7 +23,7 @@ from fvcli.io.source import Source, corrupt, reading
 PLAIN_TYPES = {b"FM": "<f4", b"DM": "<f8", b"FV": "<f4", b"DV": "<f8"}  # matrices and vectors
 COMPRESSED_TYPES = {b"CM": "u1", b"CM2": "<u2", b"CM3": "u1"}
 QUARTILE_CODES = (0, 64, 192, 255)  # in CM, the bytes that stand for a column's least, quartiles and most
-MOST_KEY_BYTES = 4096
+MAX_KEY_BYTES = 4096
 ARCHIVE_START = re.compile(rb"[^\s\0]+ (\0B| ?\[\s+[-0-9\]])")
 LOCATION = re.compile(r"(?P<path>.+?)(:(?P<offset>[0-9]{1,18}))?(\[(?P<rows>[^,]*)(,(?P<columns>.*))?\])?")
 COPY_FEATS = "Write plain matrices with Kaldi's copy-feats."
@@ -144,7 +144,7 @@ def _range(written: str, length: int, slack: int) -> slice:
 def _word(file: IO[bytes]) -> bytes:
     """The next word, with the file left after the space that ends it. Empty at the end of the file."""
     start = file.tell()
-    ahead = file.read(MOST_KEY_BYTES)
+    ahead = file.read(MAX_KEY_BYTES)
     word = re.match(rb"\s*([^\s\0]+)[ \t]", ahead)
     if not word and ahead.strip():
         raise corrupt(f"no key or type at byte {start}")

@@ -21,7 +21,7 @@ from typing import Any
 from fvcli.errors import FvError
 from fvcli.io.source import MachineError, Source, corrupt
 
-MOST_INFLATION = 4096  # bytes in memory for a byte in the file: deflate gives 1,000, and loading copies
+MAX_INFLATION = 4096  # bytes in memory for a byte in the file: deflate gives 1,000, and loading copies
 TOO_LARGE = "Files of this version are loaded whole. If it is sound, save it with -v7.3, which streams."
 
 
@@ -76,7 +76,7 @@ def _load(path_or_bytes: str | bytes, size: int) -> tuple[int, dict[str, Any]] |
     file = path_or_bytes if isinstance(path_or_bytes, str) else io.BytesIO(path_or_bytes)
     # A damaged shape would have SciPy fill all the memory there is.
     with contextlib.suppress(ValueError):
-        most = (1 << 30) + MOST_INFLATION * size
+        most = (1 << 30) + MAX_INFLATION * size
         resource.setrlimit(resource.RLIMIT_DATA, (most, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     try:
         variables = {name: value for name, value in matlab.loadmat(file).items() if not name.startswith("__")}

@@ -18,7 +18,7 @@ from fvcli.io.formats.hdf5 import Hdf5
 from fvcli.io.formats.loadmat import load_apart
 from fvcli.io.source import Source, corrupt
 
-MOST_DENSE_VALUES = 1 << 26  # of a sparse matrix, whose shape costs its file nothing
+MAX_DENSE_VALUES = 1 << 26  # of a sparse matrix, whose shape costs its file nothing
 WRAPPERS = ("table", "timetable", "dlarray", "gpuArray")  # classes of objects that hold matrices
 PRTOOLS = ("dataset", "prdataset")
 # Version 4 has no mark. It starts with five small integers, in either byte order: the type, rows, columns,
@@ -28,7 +28,7 @@ VERSION_4 = re.compile(
 )
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NUMERIC = {"double", "single", "logical", "canonical empty", *INTEGERS}
-MOST_NESTING = 64
+MAX_NESTING = 64
 
 
 class Matlab(Container):
@@ -43,8 +43,8 @@ class Matlab(Container):
         self.add_texts(key.rpartition("/")[0] if in_cell else key, texts)
 
     def _add_sparse(self, key: str, matrix: Any, in_cell: bool) -> None:
-        if matrix.shape[0] * matrix.shape[1] > MOST_DENSE_VALUES:
-            problem = not_plain(f"a sparse matrix of more than {MOST_DENSE_VALUES} values")
+        if matrix.shape[0] * matrix.shape[1] > MAX_DENSE_VALUES:
+            problem = not_plain(f"a sparse matrix of more than {MAX_DENSE_VALUES} values")
             self.add(key, matrix.shape, np.dtype("f8"), in_sequence=in_cell, problem=problem)
         else:
             matrix.check_format(full_check=True)  # toarray trusts the indices
@@ -116,7 +116,7 @@ class Matlab73(Matlab, Hdf5):
         self._add(self.file, "", in_cell=False)
 
     def _add(self, node: h5py.HLObject, key: str, in_cell: bool) -> None:
-        if key.count("/") > MOST_NESTING:
+        if key.count("/") > MAX_NESTING:
             raise corrupt("a cell or a struct holds itself")
         matlab_class = np.ravel(node.attrs.get("MATLAB_class", "")).astype(str)[0]
         empty = node.attrs.get("MATLAB_empty")  # then the data is its dimensions

@@ -23,15 +23,15 @@ from fvcli.io.arrays import (
 from fvcli.io.source import Source, Spool, corrupt
 
 ZIP_MAGIC = b"PK\x03\x04"
-MOST_HEADER_BYTES = 10_000
-MOST_HELD_BYTES = 1 << 20  # a larger member of an .npz is unpacked to disk
+MAX_HEADER_BYTES = 10_000
+MAX_HELD_BYTES = 1 << 20  # a larger member of an .npz is unpacked to disk
 
 
 def _read_header(file: IO[bytes], source: Source, key: str, available: int) -> Stored:
     """The array whose header is at the file's position."""
     major, _ = npy_format.read_magic(file)
     position = file.tell()
-    if int.from_bytes(file.read(2 if major == 1 else 4), "little") > MOST_HEADER_BYTES:
+    if int.from_bytes(file.read(2 if major == 1 else 4), "little") > MAX_HEADER_BYTES:
         raise corrupt("its header is too long")
     file.seek(position)
     parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
@@ -119,8 +119,8 @@ class Npz(Container):
 
     def _unpack(self, name: str) -> bytes | Spool:
         with self._archive.open(name) as file:
-            small = self._archive.getinfo(name).file_size <= MOST_HELD_BYTES
-            return file.read(MOST_HELD_BYTES) if small else Spool(self.source.name).fill(file)
+            small = self._archive.getinfo(name).file_size <= MAX_HELD_BYTES
+            return file.read(MAX_HELD_BYTES) if small else Spool(self.source.name).fill(file)
 
     def texts(self, key: str) -> list[str] | None:
         stored = self.stored.get(key)

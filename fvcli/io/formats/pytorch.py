@@ -22,8 +22,8 @@ from fvcli.io.source import MachineError, Source
 LEGACY_MAGIC = bytes.fromhex(
     "8a0a6cfc9c46f9206aa85019"
 )  # a pickled number, which starts files from before 1.6
-LEAST_VERSION = "2.10"  # a crafted file can get past the weights_only loader of earlier ones
-MOST_NESTING = 32
+MIN_VERSION = "2.10"  # a crafted file can get past the weights_only loader of earlier ones
+MAX_NESTING = 32
 MAX_PROTOCOL = 3  # of the pickles that the weights_only loader reads
 SCALARS = (str, int, float, type(None))
 INSTALL = "Install it: pip install 'fvcli[deep]'. Or save .safetensors, which needs no PyTorch."
@@ -85,12 +85,12 @@ class PyTorch(Container):
             self.add(key, (), OPAQUE, in_sequence=in_list, problem=not_plain(f"a {type(value).__name__}"))
         elif value:
             # A few bytes of pickle can nest a list within itself, or double it at every level.
-            if id(value) in self._seen or key.count("/") > MOST_NESTING:
+            if id(value) in self._seen or key.count("/") > MAX_NESTING:
                 raise FvError(f"{key} repeats another part of it, or is nested too deep", "Save a flat dict.")
             self._seen.add(id(value))
             named = isinstance(value, dict)
             # Among tensors, None may be an item that failed. Elsewhere it is a setting.
-            members = list(value.values()) if named else members
+            members = list(value.values()) if isinstance(value, dict) else members
             settings = not any(isinstance(member, self._torch.Tensor) for member in members)
             if settings and key and not named and all(isinstance(member, SCALARS) for member in members):
                 self.add_texts(key, ["" if member is None else str(member) for member in members])
@@ -127,10 +127,8 @@ def _import_torch() -> Any:
         import torch
     except ImportError as error:
         raise MachineError("reading it takes PyTorch", INSTALL) from error
-    if torch.__version__ < LEAST_VERSION:  # this string compares as a version
-        raise MachineError(
-            f"reading it safely takes PyTorch {LEAST_VERSION}, not {torch.__version__}", INSTALL
-        )
+    if torch.__version__ < MIN_VERSION:  # this string compares as a version
+        raise MachineError(f"reading it safely takes PyTorch {MIN_VERSION}, not {torch.__version__}", INSTALL)
     return torch
 
 

@@ -13,7 +13,7 @@ from fvcli.errors import FvError
 from fvcli.io.arrays import BFLOAT16, OPAQUE, Container, json_object, natural, require_bytes
 from fvcli.io.source import Source, corrupt
 
-MOST_HEADER_BYTES = 1 << 30
+MAX_HEADER_BYTES = 1 << 30
 TYPES = {"BF16": BFLOAT16, "BOOL": np.dtype(bool)} | {
     f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
     for kind, sizes in {"f": (2, 4, 8), "i": (1, 2, 4, 8), "u": (1, 2, 4, 8)}.items()
@@ -27,7 +27,7 @@ class Safetensors(Container):
 
     @staticmethod
     def recognises(head: bytes, source: Source) -> bool:
-        return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= MOST_HEADER_BYTES
+        return head[8:9] == b"{" and int.from_bytes(head[:8], "little") <= MAX_HEADER_BYTES
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)

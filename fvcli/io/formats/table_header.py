@@ -20,7 +20,7 @@ STARTS_AS_NUMBER = re.compile(r"[-+\u2212]?\.?\d")
 DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[,.]\d{3}")  # or three decimals: only other cells can tell
 COMMENT = re.compile(r"\s*##?(\s|$)")  # a spreadsheet's #DIV/0! and ##### are cells
-MOST_SAMPLE_CHARACTERS = 16_000
+MAX_SAMPLE_CHARACTERS = 16_000
 SAY_WHERE = "Give the header's line with --header, or --header 0 if there is none."
 
 
@@ -163,7 +163,7 @@ def _sample(lines: list[str]) -> list[str]:
     characters = 0
     for count, line in enumerate(lines[: text.SAMPLE_LINES], start=1):
         characters += len(line)
-        if characters > MOST_SAMPLE_CHARACTERS and count >= 10:
+        if characters > MAX_SAMPLE_CHARACTERS and count >= 10:
             return lines[:count]
     return lines[: text.SAMPLE_LINES]
 

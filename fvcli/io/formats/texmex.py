@@ -36,7 +36,8 @@ class Vecs(Container):
     def read(self, stored: Stored, index: Index) -> np.ndarray:
         rows = read_plain(self._bytes, (index[0], self._bytes.whole[1]))
         claimed = rows[:, :4].copy().view("<i4")[:, 0]
-        for row in np.flatnonzero(claimed != self._dims)[:1]:
+        if (wrong := claimed != self._dims).any():
+            row = wrong.argmax()
             raise FvError(
                 f"row {index[0].start + row} claims {claimed[row]} values, not {self._dims}", DAMAGED
             )

@@ -19,7 +19,7 @@ from fvcli.io.arrays import Index, Stored, read_plain
 from fvcli.io.containers import HELD, read
 from fvcli.io.source import Spool
 
-LEAST_BAND_BYTES = 32 << 20
+MIN_BAND_BYTES = 32 << 20
 TILE_BYTES = 4 << 20
 CACHED_BYTES = 1 << 20  # chunks of this size in all stay in HDF5's own cache, even with several readers
 LONG_RUN = 1024  # values: a run of this many is worth a system call
@@ -60,7 +60,7 @@ def _band_length(stored: Stored, axis: int, singly: bool) -> int:
         least = LONG_RUN
         run = math.prod(stored.shape[:axis] if stored.fortran else stored.shape[axis + 1 :])
         scattered = singly and run < 16 and run * stored.dtype.itemsize < step_bytes
-    return least * math.ceil(LEAST_BAND_BYTES / (least * step_bytes)) if scattered else 0
+    return least * math.ceil(MIN_BAND_BYTES / (least * step_bytes)) if scattered else 0
 
 
 @lru_cache(maxsize=8 + 2 * (os.cpu_count() or 1))  # each thread may be in a band of its own

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from fvcli.errors import FvError, located
 from fvcli.io.arrays import Coded, Stored, natural
 from fvcli.io.cells import cleaned, column_of, only_restates
-from fvcli.io.containers import kind_of, open_container, read_coded
+from fvcli.io.containers import HELD, kind_of, open_container, read_coded
 from fvcli.io.formats.table import Table
 from fvcli.io.item_table import COLUMNS, ItemTable
 from fvcli.io.read.bags import bags_of
@@ -45,6 +46,9 @@ class Annotator:
     def _per_item(
         self, found: Found, items: list[Item], role: str, stored: Stored, many: bool
     ) -> list[str] | None:
+        if found.in_list and stored.size == found.in_list[1] and role in {"patients", *found.asked}:
+            column = _read_column(role, stored, self.exact_labels)
+            return [column.values[column.codes[found.in_list[0]]]] * len(items)
         view = items[0].fields.descriptors
         by_bag = "items" in found.beside
         by_row = "B" not in view.layout and stored.size == view.rows and (by_bag or stored.size != len(items))
@@ -55,14 +59,14 @@ class Annotator:
                         f"its {stored.key} could be in the order in which the items come, or of their names"
                     )
                     raise FvError(cause, "Store one for each row, or give --labels a table of names.")
-                return self._read(role, stored).cells()
+                return _read_column(role, stored, self.exact_labels).cells()
             if many or role in found.asked:
                 cause = f"it has {stored.size} {stored.key} for {len(items)} items"
                 raise FvError(cause, "Store one for each item, or for each row.")
             return None
         if role == "labels" and not (self.row_labels or many or role in found.asked):
             return None
-        column = self._read(role, stored)
+        column = _read_column(role, stored, self.exact_labels)
         if view.bags:
             column = Coded(column.codes[bags_of(view.bags).order], column.values)
         mixed = _first_mixed(items, column.codes)
@@ -76,11 +80,16 @@ class Annotator:
             return None
         return [column.values[column.codes[item.first]] if item.rows else "" for item in items]
 
-    def _read(self, role: str, stored: Stored) -> Coded:
-        column = read_coded(stored)
-        if kind_of(open_container(stored.source)):  # what is missing was settled when fvcli wrote it
-            return column
-        return column.renamed(cleaned(role, column.values, self.exact_labels))
+
+@lru_cache(maxsize=4)  # the members of a list share their columns
+def _read_column(role: str, stored: Stored, exact_labels: bool) -> Coded:
+    column = read_coded(stored)
+    if kind_of(open_container(stored.source)):  # what is missing was settled when fvcli wrote it
+        return column
+    return column.renamed(cleaned(role, column.values, exact_labels))
+
+
+HELD.append(_read_column)
 
 
 def _first_mixed(items: list[Item], codes: np.ndarray) -> Item | None:
@@ -146,7 +155,8 @@ def _own_table(items: list[Item], arrays: Arrays, options: LabelOptions) -> Item
 def _check_own_labels(items: list[Item], options: LabelOptions) -> None:
     of_items = [item.cells["labels"] for item in items if "labels" in item.cells]
     of_rows = {id(item.fields.class_names): item.fields.class_names for item in items}.values()
-    sources = {item.fields.descriptors.array.source for item in items if item.label}  # type: ignore[union-attr]
+    arrays = {id(item.fields): item.fields.descriptors.array for item in items if item.label}.values()
+    sources = {array.source for array in arrays if isinstance(array, Stored)}
     if len(sources) == 1 and kind_of(open_container(*sources)):  # fvcli checked them when it wrote them
         return
     with located(items[0].place.rpartition(", item ")[0]):

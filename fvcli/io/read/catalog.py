@@ -21,7 +21,7 @@ from fvcli.io.stages import Stages, differences
 from fvcli.io.text import folded
 
 PROBED_ITEMS = 16
-MOST_DIMS = 1 << 16
+MAX_DIMS = 1 << 16
 
 
 @dataclass
@@ -87,8 +87,8 @@ class Catalog(Skips):
         views = [item.fields.descriptors for item in filled]
 
         def check(item: Item) -> None:
-            if item.dims > MOST_DIMS:
-                cause = f"{item.place}: its rows have {item.dims} values, and the limit is {MOST_DIMS}"
+            if item.dims > MAX_DIMS:
+                cause = f"{item.place}: its rows have {item.dims} values, and the limit is {MAX_DIMS}"
                 raise FvError(cause, "If the axes run the other way, give --layout.")
             if item.dims != wanted:
                 other = "the model takes" if dims else "the other items have"

@@ -33,7 +33,7 @@ UNUSED = {"scores", "scales", "oris"}  # companions that tell fvcli nothing
 WEIGHTS = ("weights", "priors", "w")
 MEANS = ("means", "mu")
 VARIANCES = ("variances", "covariances")
-MOST_ITEMS = 10_000_000
+MAX_ITEMS = 10_000_000
 
 
 @dataclass(slots=True)
@@ -52,6 +52,7 @@ class Found:
     matlab: bool = False
     is_table: bool = False  # then its reader has chosen the columns
     column_names: tuple[str, ...] = ()
+    in_list: tuple[int, int] | None = None  # its place there, and the length of the list
     stem: str = ""  # the name of its file, as items are named after it
     in_subfolder: bool = False  # of a folder that was given
 
@@ -183,16 +184,38 @@ class Discovery:
         container = self._container
         if isinstance(container, Table):
             roles = container.roles
+        elif self._may_have_columns:
+            address = self._addresses[found.stored.key]
+            if address.group not in self._roles_in:
+                self._roles_in[address.group] = self._named_neighbours(join(address.group, address.variable))
+            roles = self._roles_in[address.group]
+            if address.member.isdecimal():  # of a list, whose columns have a cell for each member
+                found.in_list = int(address.member), self._lengths[address[:2]]
+                roles = {role: stored for role, stored in roles.items() if role != "weights"}
         else:
-            group = found.stored.key.rpartition("/")[0]
-            if group not in self._roles_in:
-                self._roles_in[group] = self._named_neighbours(found.stored.key)
-            roles = self._roles_in[group]
+            return
         for role, stored in roles.items():
             # An array of patients describes its neighbour only if it has just one, and fits it.
             if role != "patients" or (alone and "groups" not in found.beside):
                 found.beside[role] = stored
         found.asked = frozenset(roles) - {"patients", "weights"}
+
+    @cached_property
+    def _may_have_columns(self) -> bool:
+        """Looking beside each of a million items takes time."""
+        variables = {address.variable for address in self._addresses.values()}
+        return bool(
+            self._inside
+            or self._asked
+            or self._columns.group_hint
+            or self._weights
+            or patient_columns(variables)
+        )
+
+    @cached_property
+    def _lengths(self) -> Counter[tuple[str, str]]:
+        """Of each list, by its group and variable."""
+        return Counter(address[:2] for address in self._addresses.values())
 
     def _named_neighbours(self, key: str) -> dict[str, Stored]:
         neighbours = self._container.neighbours(key)

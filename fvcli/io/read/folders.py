@@ -1,7 +1,7 @@
 """Which files of a folder are read, and the account of whatever in an input is not.
 
-The rule: every file of arrays, or with none of those every text table. fvcli's own outputs are companions,
-and the rest is reported. If most of what could hold descriptors cannot be read, that is an error.
+The rule: every file of arrays, or with none of those every text or Parquet table. fvcli's own outputs are
+companions, and the rest is reported. It is an error if most of what could hold descriptors cannot be read.
 """
 
 from __future__ import annotations
@@ -18,13 +18,14 @@ from fvcli.io.arrays import natural, suffix
 from fvcli.io.containers import ARRAY_SUFFIXES, is_result, open_container, recognise
 from fvcli.io.formats import text_table
 from fvcli.io.formats.kaldi import Scp
+from fvcli.io.formats.parquet import Parquet
 from fvcli.io.source import Source, reading
 
 log = logging.getLogger("fvcli")
 # What descriptors are made from, and what people keep beside them.
 NOT_DESCRIPTORS = re.compile(
     r"|\.(jpe?g|png|bmp|gif|tiff?|webp|p[gp]m|heic|svs|ndpi|mrxs|wav|flac|mp[34]|ogg|sph|avi"
-    r"|[ct]sv|xls[xm]?|ods|wsp|txt|md|pdf|log|out|err|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
+    r"|[ct]sv|parquet|xls[xm]?|ods|wsp|txt|md|pdf|log|out|err|(geo)?json|xml|py|sh|m|scp|db-wal|db-shm)"
 )
 SET_ASIDE = re.compile(r"\.~\d+~$")  # an earlier file that an output took the place of
 
@@ -67,12 +68,15 @@ def descriptor_files(folder: str, account: Account, companions: set[str]) -> lis
         paths = {name: os.path.join(folder, name) for name in walk(folder)}
     for name in [name for name, path in paths.items() if companions and os.path.realpath(path) in companions]:
         account.companions[paths.pop(name)] = None
-    tables = set(filter(text_table.has_suffix, paths))
+    tables = {name for name in paths if text_table.has_suffix(name) or suffix(name) in Parquet.suffixes}
     chosen = [name for name, path in paths.items() if name not in tables and _holds_arrays(path)]
     if tables and all(_is_result(paths[name]) for name in chosen):
         chosen += [name for name in paths if name in tables]
     elif tables:  # Kaldi's archives may be called .txt
-        with_arrays = {*chosen, *(name for name in tables if _holds_arrays(paths[name]))}
+        with_arrays = {
+            *chosen,
+            *(name for name in tables if suffix(name) == ".txt" and _holds_arrays(paths[name])),
+        }
         chosen = [name for name in paths if name in with_arrays]
     taken = set(chosen)
     unread = [path for name, path in paths.items() if name not in taken]

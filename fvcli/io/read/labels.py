@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import logging
-import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import NamedTuple
 
 from fvcli.errors import FvError, UsageError, listing, located
 from fvcli.io import text
 from fvcli.io.arrays import natural
-from fvcli.io.cells import cleaned
+from fvcli.io.cells import cleaned, loosely
 from fvcli.io.item_table import ItemTable, group_key, spelled_alike, take
 from fvcli.io.read.files import Files
 from fvcli.io.read.label_table import LabelList, LabelTable, read_label_file
@@ -77,6 +75,8 @@ class Labelling:
             with located(listing(options.labels) or "the folders"):
                 require_distinct(given["labels"], options)
             report_missing(given["labels"])
+        if missing := given.get("events", []).count(""):
+            log.warning("%d of %d items have no event", missing, len(table))
         if "groups" in given:
             given["groups"] = whole_groups(given["groups"], table.names, keys)
         table = table.plus(**given)
@@ -190,7 +190,7 @@ def require_distinct(labels: Iterable[str], options: LabelOptions) -> None:
     """Cat and cat are more likely a slip than two classes. Single letters may well be classes."""
     seen: dict[str, str] = {}
     for label in () if options.exact_labels else filter(None, dict.fromkeys(labels)):
-        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        first = seen.setdefault(loosely(label), label)
         if first != label and max(len(first), len(label)) > 1:
             cause = f"the labels {first!r} and {label!r} differ only in case, width or a full stop"
             raise FvError(cause, "Spell them alike, or add --exact-labels if they are two classes.")
@@ -202,15 +202,3 @@ def sort_labels(labels: Iterable[str]) -> list[str]:
     if all(map(text.is_number, unique)):
         return sorted(unique, key=lambda label: (float(label), label))
     return sorted(unique, key=natural)
-
-
-class Labelled(NamedTuple):
-    labels: list[str] | None
-    groups: list[str] | None
-
-
-def label_names(
-    files: Files, options: LabelOptions, names: list[str], chosen: list[int], sorted_by_name: bool
-) -> Labelled:
-    table = Labelling(files, names, options).apply(ItemTable.of(take(names, chosen)), chosen, sorted_by_name)
-    return Labelled(table.labels, table.groups)

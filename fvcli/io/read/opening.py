@@ -17,7 +17,7 @@ from fvcli.io.arrays import Coded, Stored
 from fvcli.io.cells import cleaned
 from fvcli.io.containers import is_result, open_container, require_whole
 from fvcli.io.formats.text_table import TextTable
-from fvcli.io.read.arguments import Entry, expand, read_list, split_path
+from fvcli.io.read.arguments import Entry, expand, read_list
 from fvcli.io.read.axes import check_layout, possible_layouts, settle
 from fvcli.io.read.beside import Annotator, label_items, label_rows
 from fvcli.io.read.catalog import Catalog
@@ -25,7 +25,7 @@ from fvcli.io.read.discover import Discovery, Found
 from fvcli.io.read.files import Files
 from fvcli.io.read.items import Item
 from fvcli.io.read.labels import Labelling, report_missing, require_distinct
-from fvcli.io.read.options import SETTLED, InputOptions, LabelOptions, names_a_file
+from fvcli.io.read.options import SETTLED, InputOptions, LabelOptions, names_a_file, split_path
 from fvcli.io.read.selection import selected
 from fvcli.io.read.skipping import Skipped
 from fvcli.io.read.splitting import Splitter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterable
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 from fvcli.errors import FvError, listing
 from fvcli.io import text
-from fvcli.io.cells import MISSING, TRUTH, bare
+from fvcli.io.cells import MISSING, bare, loosely, truth
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.files import Files
 from fvcli.io.read.labels import Labelling
@@ -18,6 +19,7 @@ from fvcli.io.read.lists import MAX_TITLE_LINES, ItemList, Names, Page, as_liste
 from fvcli.io.read.options import LabelOptions, split_path
 from fvcli.io.source import reading
 
+log = logging.getLogger("fvcli")
 Options = TypeVar("Options", bound=LabelOptions)
 SIDES = ("train", "val", "valid", "validation", "test")
 # What heads a list of one column, without case and punctuation. Any other first line is a name.
@@ -97,9 +99,10 @@ def _with_value(labelling: Labelling, pattern: str) -> list[int]:
         cause = f"{pattern} matches no name, and there is no label table with a column {column}"
         raise FvError(cause, f"Give it with --labels FILE. {_known(labelling.names)}")
     # Train is train, but as in labels, a single letter keeps its case.
-    spelled = str if labelling.options.exact_labels or len(value) == 1 else str.casefold
+    spelled = str if labelling.options.exact_labels or len(value) == 1 else loosely
     found: list[int] = []
     values: dict[str, None] = {}
+    unlisted = set(range(len(labelling.names)))
     for table in labelling.tables:
         places = list(filter(table.lists, range(len(labelling.names))))
         cells = list(map(text.label, table.cells(column, places)))
@@ -107,10 +110,15 @@ def _with_value(labelling: Labelling, pattern: str) -> list[int]:
             i for i, cell in zip(places, cells, strict=True) if spelled(cell) == spelled(text.label(value))
         ]
         values |= dict.fromkeys(cells)
+        unlisted -= set(places)
+    if not values:
+        cause = f"{labelling.tables[0].file}: it lists none of the items, but {labelling.tables[0].examples}"
+        raise FvError(cause, _known(labelling.names))
     if not found:
-        raise FvError(
-            f"{pattern} selects no item", f"Their values are {listing(map(repr, values)) or 'not listed'}."
-        )
+        raise FvError(f"{pattern} selects no item", f"Their values are {listing(map(repr, values))}.")
+    if unlisted:
+        examples = listing((repr(labelling.names[i]) for i in sorted(unlisted)), most=3)
+        log.warning("%s leaves out %d items that no table lists: %s", pattern, len(unlisted), examples)
     return found
 
 
@@ -184,7 +192,7 @@ def _column(page: Page, column: str, labelling: Labelling) -> list[str]:
     table = ItemList(page.rows, known, [column])
     at = table.column(column)
     cells = [row.cell(at) for row in table.body]
-    flags = [TRUTH.get(text.label(cell).casefold()) if cell else False for cell in cells]
+    flags = [truth(cell) if cell else False for cell in cells]
     if None in flags or _are_names(list(filter(None, cells)), known):
         return cells
     name_at = _name_column(table, labelling, taken=[at])

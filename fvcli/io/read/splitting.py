@@ -13,7 +13,7 @@ from fvcli.io.arrays import Stored
 from fvcli.io.containers import open_container, read, read_texts
 from fvcli.io.read.bags import bags_of
 from fvcli.io.read.beside import Annotator
-from fvcli.io.read.discover import MOST_ITEMS, Found, join
+from fvcli.io.read.discover import MAX_ITEMS, Found, join
 from fvcli.io.read.items import POINT_VALUES, Fields, Item
 from fvcli.io.read.view import View
 
@@ -32,6 +32,8 @@ class Splitter:
         column = found.beside.get("items")
         view = View(found.stored, layout)
         many = bool(column or found.beside.get("offsets")) or "B" in layout
+        if not found.stored.size and not column and "items" in dict(found.stored.source.columns.roles):
+            return []  # a table with no rows has no bags
         if not found.stored.size and not many:
             items = [Item(found.name, Fields(view), rows=0)]
         else:
@@ -124,9 +126,9 @@ def _row_for_row(array: Stored, view: View, widths: range, matlab: bool) -> View
 def _spans(view: View, offsets: Stored | None) -> list[tuple[int, int, int]]:
     """Each item's place on the B axis, its first row, and the row after its last."""
     count = offsets.size - 1 if offsets else view.length("B")
-    if count > MOST_ITEMS:
+    if count > MAX_ITEMS:
         raise FvError(
-            f"it claims {count} items, and the limit is {MOST_ITEMS}", "Split it, or check --layout."
+            f"it claims {count} items, and the limit is {MAX_ITEMS}", "Split it, or check --layout."
         )
     if not offsets:
         return [(member, 0, view.rows) for member in range(count)]
