@@ -5,11 +5,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 from distributed import Client
 from loopback import Loopback
-from support import ROOT, SAMPLE, command, fails, needs, run, shell
+from support import SAMPLE, command, fails, needs, run, save_mixture, shell
 
 from fvcli.engine.cache import Store
 
@@ -24,11 +25,11 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
-def patched(code):
-    """The environment of a worker that runs `code` as it starts."""
-    os.mkdir("patch")
-    Path("patch/sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": os.pathsep.join([os.path.abspath("patch"), str(ROOT)])}
+@pytest.fixture
+def impatient():
+    """As IMPATIENT, for commands that run in this process."""
+    with dask.config.set({"distributed.comm.timeouts.connect": "2s"}):
+        yield
 
 
 def test_every_command_gives_the_local_bytes(cluster, model, vectors, tmp_path_factory):
@@ -50,13 +51,23 @@ def test_every_command_gives_the_local_bytes(cluster, model, vectors, tmp_path_f
     assert sorted(os.listdir()) == ["local.h5", "relative.npy", "remote.h5"]
 
 
+def test_runs_of_blocks_added_on_the_workers_give_the_local_bytes(cluster):
+    """Two workers add up their own runs, and 64 threads leave that to the main one."""
+    np.save("x.npy", np.random.default_rng(0).normal(size=(100 * 8192, 1)).astype("f4"))
+    save_mixture("m.npz", weights=[0.5, 0.5], means=[[-1.0], [1.0]], variances=[[1.0], [1.0]])
+    job = "fit-gmm x.npy --init m.npz --max-iter 1"
+    run(job, "-o local.h5 --threads 64")
+    run(job, "-o remote.h5 --scheduler", cluster.address)
+    assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
+
+
 def test_a_worker_reports_bad_rows(cluster):
     np.save("x.npy", [[1], [np.nan]])
     fails("mle x.npy --scheduler", cluster.address, saying="row 1 is NaN")
     assert "is a pipe" in shell(f"cat x.npy | fvcli mle - --scheduler {cluster.address}", status=2).stderr
 
 
-def start_fit(cluster, iterations=40):
+def start_fit(cluster, iterations=20):
     job = f"fit-gmm {SAMPLE} -k 16 --tol 0 --max-iter {iterations} -v"
     process = subprocess.Popen(
         command(job, "-o remote.h5 --scheduler", cluster.address),
@@ -73,7 +84,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(tmp_path):
         doomed, _ = cluster.add_worker(), cluster.add_worker()
         job, process = start_fit(cluster)
         doomed.kill()
-        assert "iteration 40:" in process.communicate(timeout=100)[1]
+        assert "iteration 20:" in process.communicate(timeout=100)[1]
     run(job, "-o local.h5")
     assert Path("remote.h5").read_bytes() == Path("local.h5").read_bytes()
 
@@ -82,7 +93,7 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(tmp_path):
 def test_a_cluster_lost_in_mid_fit(tmp_path, victim, cause):
     with Loopback(tmp_path) as cluster:
         worker = cluster.add_worker()
-        _, process = start_fit(cluster)
+        _, process = start_fit(cluster, iterations=10_000)
         (worker if victim == "worker" else cluster.scheduler).kill()
         assert cause in process.communicate(timeout=100)[1].splitlines()[-2]
     assert process.returncode == 1
@@ -93,7 +104,7 @@ def test_a_scheduler_that_falls_silent(tmp_path):
     with Loopback(tmp_path) as cluster:
         cluster.add_worker()
         _, process = start_fit(cluster, iterations=10_000)
-        cluster.scheduler.send_signal(signal.SIGSTOP)
+        os.kill(cluster.scheduler.pid, signal.SIGSTOP)
         assert "has not answered" in process.communicate(timeout=100)[1]
 
 
@@ -113,7 +124,7 @@ def test_a_killed_client_leaves_no_cache(cluster):
 
 
 @pytest.mark.slow
-def test_the_cache_follows_the_workers_limit(tmp_path, sift):
+def test_the_cache_follows_the_workers_limit(tmp_path, sift, impatient):
     """The rows would take 930 MB, and with spilling off nothing else can save the worker from its pause."""
     np.save("x.npy", np.tile(sift, (100, 1)))
     no_spilling = {f"DASK_DISTRIBUTED__WORKER__MEMORY__{mark}": "False" for mark in ("TARGET", "SPILL")}
@@ -122,18 +133,16 @@ def test_the_cache_follows_the_workers_limit(tmp_path, sift):
         with Client(cluster.address, set_as_default=False) as client:
             client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_limit", 1000 << 20))
         for _ in range(2):
-            run("fit-gmm x.npy -k 2 --max-iter 2 --memory 850M --scheduler", cluster.address, env=IMPATIENT)
+            run("fit-gmm x.npy -k 2 --max-iter 2 --memory 850M --scheduler", cluster.address)
     assert "Pausing" not in Path("dask-1.log").read_text()
 
 
-def test_paused_workers_are_passed_over_or_reported(tmp_path):
+def test_paused_workers_are_passed_over_or_reported(tmp_path, impatient):
     with Loopback(tmp_path) as cluster:
         cluster.add_worker({"DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "0.000001"})
-        fails(
-            "mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT, saying=["no progress", "is paused"]
-        )
+        fails("mle", SAMPLE, "--scheduler", cluster.address, saying=["no progress", "is paused"])
         cluster.add_worker()
-        run("mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT)
+        run("mle", SAMPLE, "--scheduler", cluster.address)
 
 
 @pytest.mark.slow
@@ -145,7 +154,7 @@ def test_a_worker_that_pauses_in_mid_fit_loses_its_tasks(tmp_path):
         cluster.add_worker()
         cluster.add_worker()
         with Client(cluster.address, set_as_default=False) as client:
-            _, process = start_fit(cluster)
+            _, process = start_fit(cluster, iterations=40)
             client.run(pause, workers=[min(client.nthreads())])
         assert "iteration 40:" in process.communicate(timeout=100)[1]
 
@@ -156,7 +165,7 @@ def test_kernel_multiplies_on_the_cluster_if_that_sees_the_outputs_folder(tmp_pa
     spy += "M.__call__ = lambda *a, real=M.__call__: open('multiplied', 'w').close() or real(*a)"
     os.mkdir("private")
     with Loopback(tmp_path) as cluster:
-        cluster.add_worker(patched(spy))
+        cluster.add_worker(first=spy)
         job = f"kernel {SAMPLE} -m {model} --scheduler {cluster.address}"
         assert "multiplied here" in run(job, "-o private/k.h5").stderr
         assert not os.path.exists("multiplied")
@@ -165,7 +174,7 @@ def test_kernel_multiplies_on_the_cluster_if_that_sees_the_outputs_folder(tmp_pa
     assert Path("k.h5").read_bytes() == Path("private/k.h5").read_bytes()
 
 
-def test_an_unreachable_scheduler():
+def test_an_unreachable_scheduler(impatient):
     with socket.socket() as taken:
         taken.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
@@ -174,10 +183,9 @@ def test_an_unreachable_scheduler():
             SAMPLE,
             "--scheduler",
             address,
-            env=IMPATIENT,
             saying=f"cannot reach the scheduler {address}",
         )
-    fails("mle", SAMPLE, "--scheduler none.json", env=IMPATIENT, saying="none.json")
+    fails("mle", SAMPLE, "--scheduler none.json", saying="none.json")
 
 
 @pytest.mark.parametrize(
@@ -192,15 +200,15 @@ def test_an_unreachable_scheduler():
         ),
     ],
 )
-def test_workers_that_cannot_do_the_job(tmp_path, code, cause):
+def test_workers_that_cannot_do_the_job(tmp_path, impatient, code, cause):
     with Loopback(tmp_path) as cluster:
         if code:
-            cluster.add_worker(patched(code))
-        fails("mle", SAMPLE, "--scheduler", cluster.address, env=IMPATIENT, saying=cause)
+            cluster.add_worker(first=code)
+        fails("mle", SAMPLE, "--scheduler", cluster.address, saying=cause)
 
 
 @needs("openssl")
-def test_tls(tmp_path):
+def test_tls(tmp_path, impatient):
     shell(
         "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=localhost -keyout key.pem -out cert.pem"
     )
@@ -213,11 +221,11 @@ def test_tls(tmp_path):
     with Loopback(tmp_path, "tls", tls) as cluster:
         cluster.add_worker()
         assert run("mle", SAMPLE, "--scheduler", cluster.file, env=tls).stdout == run("mle", SAMPLE).stdout
-        fails("mle", SAMPLE, "--scheduler", cluster.file, env=IMPATIENT, saying="TLS")
+        fails("mle", SAMPLE, "--scheduler", cluster.file, saying="TLS")
 
 
-def test_fvcli_listens_on_nothing(cluster):
-    deaf = patched(
-        "import socket\ndef refuse(*_): raise SystemExit('it listened')\nsocket.socket.listen = refuse"
-    )
-    assert '"classes"' in run("mle", SAMPLE, "--scheduler", cluster.address, env=deaf).stdout
+def test_fvcli_listens_on_nothing(cluster, monkeypatch):
+    listened = []
+    monkeypatch.setattr(socket.socket, "listen", lambda *arguments: listened.append(arguments))
+    assert '"classes"' in run("mle", SAMPLE, "--scheduler", cluster.address).stdout
+    assert not listened

@@ -39,20 +39,20 @@ def task_bytes(dims: int, result_values: int) -> int:
     return 3 * piece + 8 * result + (4 << 20)
 
 
-def max_memory() -> int:
-    """The largest budget that the machine, or the batch job, has room for."""
+def _max_memory(limit: int) -> int:
+    """The largest budget that a process has room for under that `limit`."""
     libraries = PYTORCH_BYTES if "torch" in sys.modules else 0
-    return max(limits.memory_limit() - OVERHEAD - libraries, MIN_MEMORY)
+    return max(limit - OVERHEAD - libraries, MIN_MEMORY)
 
 
 def default_memory(threads: int = 1) -> int:
     """It grows with the threads, as far as the limit allows."""
-    return min(max(USUAL_MEMORY, MEMORY_PER_THREAD * threads), _comfortable_memory())
+    return min(max(USUAL_MEMORY, MEMORY_PER_THREAD * threads), _comfortable_memory(limits.memory_limit()))
 
 
-def _comfortable_memory() -> int:
+def _comfortable_memory(limit: int) -> int:
     """The most to take unless a job cannot run in less. The page cache needs the other quarter."""
-    return max(max_memory() * 3 // 4, MIN_MEMORY)
+    return max(_max_memory(limit) * 3 // 4, MIN_MEMORY)
 
 
 def as_size(count: int) -> str:
@@ -75,19 +75,20 @@ class Budget:
     def __init__(self, given: int | None, threads: int = 1) -> None:
         self.given = given is not None
         self.usual = given or default_memory(threads)
+        self._limit = limits.memory_limit()
         self._announced = 0  # the most that the user has been told of
         self._reported_idle_threads = False
 
     @property
     def most(self) -> int:
-        return self.usual if self.given else max_memory()
+        return self.usual if self.given else _max_memory(self._limit)
 
     def grant(self, held: int, task_bytes: int, threads: int) -> Grant:
         """Refuse a job that cannot run even one task at a time. Otherwise run as many as fit."""
         needed = held + task_bytes
         if needed > self.most + SLACK:
             raise self._refusal(needed)
-        allowed = self.usual if self.given else _comfortable_memory()
+        allowed = self.usual if self.given else _comfortable_memory(self._limit)
         tasks = max(min(threads, (allowed - held) // task_bytes), 1)
         used = held + tasks * task_bytes
         if used > max(self.usual + SLACK, self._announced):
