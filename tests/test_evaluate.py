@@ -98,7 +98,7 @@ def test_splits_are_stratified_and_keep_groups_whole(seed):
         ("--folder-labels --folds 21", "too few for 21 folds", 1),
         ("--folder-labels --folds 2 --shots 2", "two ways", 2),
         ("--folder-labels --try '--threads 2'", "--threads", 2),
-        ("--folder-labels --try '--whiten'", "--whiten needs", 2),
+        ("--folder-labels --try '--preset vlad --parts weights'", "no parts", 2),
         ("--folder-labels --try '\"'", "quotation", 2),
         ("--truth pairs.txt", "goes with one kernel", 2),
     ],

@@ -57,6 +57,17 @@ def test_ridge_matches_scikit_learn(length, c):
     assert figures["spearman"] == pytest.approx(stats.spearmanr(truth, guess)[0])
 
 
+def test_a_light_penalty_on_float32_vectors_of_low_rank():
+    random = np.random.default_rng(0)
+    values = (random.normal(size=(100, 5)) @ random.normal(size=(5, 500))).astype(np.float32)
+    y = values[:, 0] + random.normal(size=100)
+    save_study(values, label=y)
+    run("fit-regressor x.npy --labels y.csv -C 1000 -o r.h5")
+    run("predict x.npy -m r.h5 -o p.csv")
+    exact = values.astype(float)
+    assert_allclose(predicted(), Ridge(alpha=1e-3, solver="svd").fit(exact, y).predict(exact), atol=1e-3)
+
+
 @pytest.mark.parametrize("length", [4, 150])
 def test_cox_matches_scikit_survival(length):
     values, times, events = survival(np.random.default_rng(0), 100, length)

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import r2_score
-from support import fails, report, run, save_packed
+from support import fails, load, report, run, save_packed
 
 from fvcli.learn.marks import Contents
 from fvcli.learn.targets import _joined
@@ -210,6 +210,13 @@ def test_vectors_and_codes_are_evaluated(vectors):
 def test_a_matrix_from_elsewhere_is_evaluated_as_vectors(patients):
     assert evaluated("x.npy --labels y.csv")["default"]["accuracy"] < 0.7
     assert evaluated("x.npy --labels y.csv --groups none")["default"]["accuracy"] > 0.95
+
+
+def test_a_search_saves_the_vectors_of_its_references(spreads):
+    Path("truth.txt").write_text("".join(f"s{i} s1{i}\n" for i in range(10)))
+    run("evaluate x.h5 --truth truth.txt --train 's[123]?' --test 's?' --save references.h5")
+    assert load("references.h5")["names"] == NAMES[10:]
+    run("kernel x.h5 references.h5 --top 1 -o nearest.h5")
 
 
 def test_any_number_of_threads_gives_the_same_bytes(spreads):

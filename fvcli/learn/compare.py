@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -75,10 +75,11 @@ def candidate_vectors(
 
 
 class Trial(NamedTuple):
-    """The work that follows from one model."""
+    """The work that follows from one model on one split."""
 
+    items: Catalog | Vectors
     candidates: list[Candidate]
-    splits: list[Split]
+    split: Split
 
 
 class Outcome(NamedTuple):
@@ -100,17 +101,22 @@ class Comparison:
         self, candidates: list[Candidate], splits: list[Split], machine: Machine
     ) -> dict[str, list[Outcome]]:
         """Each candidate's outcome on each split."""
-        by_fit: dict[FitOptions, list[Candidate]] = defaultdict(list)
-        for candidate in candidates:
-            if not candidate.fitted_once:
-                by_fit[candidate.fit].append(candidate)
-        trials = [Trial(alike, [split]) for alike in by_fit.values() for split in splits]
-        trials += [Trial([candidate], splits) for candidate in candidates if candidate.fitted_once]
-
-        with progress("evaluate", len(trials), "trials") as advance:
-            by_trial = machine.side_by_side(partial(self._trial, advance), trials)
+        with ExitStack() as stack:
+            sharing: dict[FitOptions, list[Candidate]] = defaultdict(list)
+            starts: list[tuple[Catalog | Vectors, list[Candidate]]] = []
+            for candidate in candidates:
+                if candidate.fitted_once:
+                    made = self._vectors(self.items, [candidate], splits[0].train, machine)
+                    starts.append((next(stack.enter_context(closing(made)))[1], [candidate]))
+                else:
+                    sharing[candidate.fit].append(candidate)
+            # The long trials go first, and the short ones fill the threads that those leave idle.
+            starts = [*((self.items, alike) for alike in sharing.values()), *starts]
+            trials = [Trial(items, alike, split) for items, alike in starts for split in splits]
+            with progress("evaluate", len(trials), "trials") as advance:
+                by_trial = machine.side_by_side(partial(self._trial, advance), trials)
         return {
-            candidate.name: [outcome for found in by_trial for outcome in found.get(candidate.name, [])]
+            candidate.name: [found[candidate.name] for found in by_trial if candidate.name in found]
             for candidate in candidates
         }
 
@@ -121,27 +127,25 @@ class Comparison:
         everything = np.arange(len(self.targets.loss))
         (head,) = [
             fit_head(vectors, regression, options, machine)
-            for _, vectors in self._vectors([candidate], everything, machine)
+            for _, vectors in self._vectors(self.items, [candidate], everything, machine)
         ]
         return head
 
-    def _trial(
-        self, advance: Callable[[int], object], machine: Machine, trial: Trial
-    ) -> dict[str, list[Outcome]]:
+    def _trial(self, advance: Callable[[int], object], machine: Machine, trial: Trial) -> dict[str, Outcome]:
         outcomes = {
-            candidate.name: [self._test(candidate, vectors, split, machine) for split in trial.splits]
-            for candidate, vectors in self._vectors(trial.candidates, trial.splits[0].train, machine)
+            candidate.name: self._test(candidate, vectors, trial.split, machine)
+            for candidate, vectors in self._vectors(trial.items, trial.candidates, trial.split.train, machine)
         }
         advance(1)
         return outcomes
 
     def _vectors(
-        self, candidates: list[Candidate], training: np.ndarray, machine: Machine
-    ) -> Iterator[tuple[Candidate, Vectors]]:
-        items = self.items
+        self, items: Catalog | Vectors, candidates: list[Candidate], training: np.ndarray, machine: Machine
+    ) -> Generator[tuple[Candidate, Vectors]]:
         if isinstance(items, Vectors):
-            return ((candidate, items) for candidate in candidates)
-        return candidate_vectors(items, take_items(items, training), candidates, machine, self.output)
+            yield from ((candidate, items) for candidate in candidates)
+        else:
+            yield from candidate_vectors(items, take_items(items, training), candidates, machine, self.output)
 
     def _test(self, candidate: Candidate, vectors: Vectors, split: Split, machine: Machine) -> Outcome:
         known = self.targets.take(split.train)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fvcli.encode.run import write_vectors
 from fvcli.encode.vectors import Vectors
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
@@ -17,9 +18,7 @@ from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import LabelOptions
 from fvcli.io.read.selection import select
-from fvcli.io.write.matrices import Sheet, check_fits, export
 from fvcli.io.write.publish import Output
-from fvcli.io.write.records import attributes
 from fvcli.learn.compare import (
     Candidate,
     Comparison,
@@ -80,7 +79,7 @@ def evaluate_search(
     if outputs.saved:
         references = take_items(catalog, train)
         for _, vectors in candidate_vectors(references, references, [best], job.machine, outputs.saved):
-            _save_vectors(outputs.saved, vectors, references.table, job.machine)
+            write_vectors(outputs.saved, vectors, job.machine)
 
 
 def evaluate_study(
@@ -150,15 +149,6 @@ def _given_sides(
         np.sort(select(files, names + skipped, side, options)) for side in (splitting.train, splitting.test)
     )
     return Split(*(places[places < len(names)] for places in sides))
-
-
-def _save_vectors(output: Output, vectors: Vectors, table: ItemTable, machine: Machine) -> None:
-    attrs = attributes(
-        "vectors", vectors.model, vectors.options or {}, sorted_by_name=1, **vectors.stages.attributes
-    )
-    sheet = Sheet(attrs, vectors.length, vectors.dtype, table.datasets(), vectors.stages)
-    check_fits(output, sheet, machine.admit)
-    export(output, sheet, vectors.pieces())
 
 
 def _with_contents(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from fvcli.io.write.publish import Output
@@ -13,17 +14,22 @@ class Style(NamedTuple):
     title: str  # of its column
     words: str  # in a sentence
     percent: bool = False  # in evaluate's table
-    format: str = ".3f"  # where it is no percentage
+    decimals: int | None = 3  # where it is no percentage; None for a figure in the labels' own units
+
+    def format(self, figure: float) -> str:
+        """For that figure and its error. One in the labels' units gets four digits."""
+        own = max(3 - math.floor(math.log10(figure or 1)), 0) if self.decimals is None else self.decimals
+        return f".{own}f"
 
 
 STYLES = {
     "accuracy": Style("accuracy", "accuracy", percent=True),
     "balanced_accuracy": Style("balanced", "balanced accuracy", percent=True),
-    "auc": Style("AUC", "AUC", percent=True, format=".4f"),
-    "group_auc": Style("AUC by group", "AUC by group", percent=True, format=".4f"),
+    "auc": Style("AUC", "AUC", percent=True, decimals=4),
+    "group_auc": Style("AUC by group", "AUC by group", percent=True, decimals=4),
     "r2": Style("R2", "R2"),
     "spearman": Style("Spearman", "Spearman"),
-    "rmse": Style("RMSE", "RMSE", format=".4g"),
+    "rmse": Style("RMSE", "RMSE", decimals=None),
     "c_index": Style("c-index", "c-index"),
 }
 
@@ -33,7 +39,7 @@ def figure_words(figures: dict[str, Any], decimals: int) -> str:
     words = []
     for name, value in figures.items():
         if value is not None:
-            format = f".{decimals}%" if name.endswith("accuracy") else STYLES[name].format
+            format = f".{decimals}%" if name.endswith("accuracy") else STYLES[name].format(value)
             words.append(f"{STYLES[name].words} {value:{format}}")
     return ", ".join(words)
 
@@ -58,8 +64,10 @@ def write_comparison(output: Output, report: dict[str, Any], closing: str) -> No
 
 
 def _cell(figure: float | None, error: float | None, style: Style) -> str:
-    known = [number for number in (figure, error) if number is not None]
-    return " ± ".join(f"{100 * n:.1f}" if style.percent else format(n, style.format) for n in known) or "-"
+    if figure is None:
+        return "-"
+    numbers = [figure] if error is None else [figure, error]
+    return " ± ".join(f"{100 * n:.1f}" if style.percent else format(n, style.format(figure)) for n in numbers)
 
 
 def write_lines(output: Output, lines: list[str]) -> None:

@@ -29,6 +29,8 @@ log = logging.getLogger("fvcli")
 EXACT = 1e-12  # the last fit's tolerance
 # C times the vectors' variance. Beyond this, or under its inverse, one term of the objective is all rounding.
 MAX_STRENGTH = 1e20
+MAX_DELICATE_STRENGTH = 1e11  # see `train`
+MAX_FLOAT32_STRENGTH = 100
 
 
 def fit_head(vectors: Vectors, regression: bool, options: HeadOptions, machine: Machine) -> Head:
@@ -74,13 +76,20 @@ def train(vectors: Vectors, targets: Targets, options: HeadOptions, machine: Mac
         loss = loss.balanced()
     folds = 0 if options.c else _fold_count(targets)
     dual = vectors.length > len(loss)
-    held, task_bytes = _memory(vectors, loss.outputs, dual)
     machine = machine.local
-    machine.admit(held, task_bytes)
+    machine.admit(*_memory(vectors, loss.outputs, dual, machine))
 
     standard = Standardised.of(vectors, machine)
     c_unit = loss.c_factor / standard.spread**2  # the C that the solver counts as 1
-    strength = _given_strength(options.c, c_unit) if options.c else 0.0
+    # A regression keeps errors that no vector explains, and C times those multiplies the kernel's rounding.
+    delicate = dual and not loss.class_names
+    strength = 0.0
+    if options.c:
+        strength = _given_strength(options.c, c_unit, MAX_DELICATE_STRENGTH if delicate else MAX_STRENGTH)
+    if delicate and strength > MAX_FLOAT32_STRENGTH:
+        machine = replace(machine, backend=machine.backend.in_double())
+    held, task_bytes = _memory(vectors, loss.outputs, dual, machine)
+    machine.admit(held, task_bytes)
     space = _dual(standard, machine, held) if dual else _primal(standard)
     report: dict[str, Any] = {"balanced": options.balance}
     with machine.executor(task_bytes, held=held) as executor:
@@ -106,8 +115,8 @@ def _fold_count(targets: Targets) -> int:
     return min(FOLDS, available)
 
 
-def _given_strength(c: float, c_unit: float) -> float:
-    least, most = c_unit / MAX_STRENGTH, c_unit * MAX_STRENGTH
+def _given_strength(c: float, c_unit: float, max_strength: float) -> float:
+    least, most = c_unit / MAX_STRENGTH, c_unit * max_strength
     if not least <= c <= most:
         cause = f"-C {c:g} is out of range: for these vectors, it runs from {least:.0e} to {most:.0e}"
         raise UsageError(cause, "Leave it out, and cross-validation chooses it.")
@@ -148,10 +157,12 @@ def _moments(part: Vectors) -> Moments:
     return Moments.of_rows(Rows(values), full=False)
 
 
-def _memory(vectors: Vectors, outputs: int, dual: bool) -> tuple[int, int]:
+def _memory(vectors: Vectors, outputs: int, dual: bool, machine: Machine) -> tuple[int, int]:
     """The bytes that training holds throughout, and those of one of its tasks."""
     count = len(vectors.rows)
-    data = count * count * vectors.dtype.itemsize if dual else 8 * count * vectors.length
+    data = (
+        count * count * Product(vectors, None, machine).dtype.itemsize if dual else 8 * count * vectors.length
+    )
     point = 16 * min(count, vectors.length) * outputs
     result = 16 * vectors.length * outputs  # as it is solved and as it is kept
     curvature = max(4 * outputs, 200) * count  # a classifier's probabilities, or Cox's risk sets
@@ -170,8 +181,9 @@ def _primal(vectors: Standardised) -> Space:
 
 def _dual(vectors: Standardised, machine: Machine, held: int) -> Space:
     count = len(vectors.rows)
-    kernel = np.empty((count, count), vectors.dtype)
-    for (rows, columns), values in Product(vectors, None, machine, held=held).symmetric_tiles(sides(count)):
+    product = Product(vectors, None, machine, held=held)
+    kernel = np.empty((count, count), product.dtype)
+    for (rows, columns), values in product.symmetric_tiles(sides(count)):
         kernel[rows.start : rows.stop, columns.start : columns.stop] = values
     return Dual(kernel)
 
