@@ -1,7 +1,8 @@
 """The accuracy page's tables, as Markdown: python accuracy.py DATA WORK [sets|places|steps]...
 
-DATA holds scene15/ and kth_tips/ as folders of class folders, corridor/ with query/, ref/ and truth.txt,
-and spoken_digits/. WORK keeps the descriptors, so a second run does not extract them again.
+DATA holds scene15/ and kth_tips/ as folders of class folders, spoken_digits/, and corridor/ and
+gardens_point/, each with its two folders and truth.txt.
+WORK keeps the descriptors, so a second run does not extract them again.
 """
 
 import json
@@ -22,10 +23,12 @@ EXTRACTORS = {
     "ResNet-50, stage 2": f"{RESNET} --layer 2",
     "SIFT": "",
 }
+PLACES = {"corridor": ("ref", "query"), "gardens_point": ("day_right", "night_right")}
 IMPROVED = "--preset improved"
-BASE = "--root --pca 80 --sample 100000"
+BASE = "--sample 100000"
 STEPS = [
     "",
+    "--no-root --pca 0",
     "--preset score --pool mean",
     "--preset plain",
     "--power 1",
@@ -76,22 +79,13 @@ def sets(data: Path, work: Path) -> None:
 
 
 def places(data: Path, work: Path) -> None:
-    table("Vector", "Recall at 1", "Recall at 5", "mAP")
-    path = descriptors(data / "corridor", work, f"{DINO} --layer 9")
-    model = work / "places.gmm.h5"
-    kernel = work / "places.kernel.h5"
-    recipes = {
-        "Default": ("", ""),
-        "Mean pooling, at unit length": ("-k 1", "--preset vlad"),
-        f"`{IMPROVED}`": ("", IMPROVED),
-    }
-    for title, (fitting, encoding) in recipes.items():
-        fvcli("fit-gmm", path, "--select 'ref/*'", fitting, "-o", model)
-        fvcli("kernel", path, "--select 'query/*' --select-columns 'ref/*' -m", model, encoding, "-o", kernel)
-        printed = fvcli("evaluate", kernel, "--json --truth", data / "corridor" / "truth.txt")
-        (result,) = json.loads(printed)["results"]
-        figures = result["recall"]["1"], result["recall"]["5"], result["map"]
-        row(title, *(f"{100 * figure:.1f}" for figure in figures))
+    table("Places", "DINOv2 layer", "Default", "Mean pooling", f"`{IMPROVED}`", "`--preset vlad`")
+    for name, (references, queries) in PLACES.items():
+        truth = shlex.quote(str(data / name / "truth.txt"))
+        for layer, options in (("last", DINO), ("9", f"{DINO} --layer 9")):
+            path = descriptors(data / name, work, options)
+            results = evaluate(path, f"--truth {truth} --train '{references}/*' --test '{queries}/*'", [])
+            row(name, layer, *(f"{100 * r['recall']['1']:.1f} ({100 * r['map']:.1f})" for r in results))
 
 
 def steps(data: Path, work: Path) -> None:
