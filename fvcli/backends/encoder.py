@@ -19,7 +19,6 @@ from fvcli.backends.scorer import FusedOptions, ScoreBatch, Scorer
 from fvcli.batch import Batch, Rows, piece_rows
 from fvcli.encode.options import PRESETS
 from fvcli.encode.recipe import Recipe
-from fvcli.mixture.preprocess import Preprocess
 
 SCORE_VALUES = 1 << 20  # of the cells' scores, held at once. A larger pyramid reads its item again.
 BATCH_BYTES = 8 << 20  # of rows, as they are stored
@@ -217,8 +216,7 @@ class BatchEncoder:
     def _prepare(self, rows: Rows) -> Rows:
         """As `Model.prepare`, but by the scorer's own means."""
         model = self.recipe.row_model
-        rows = self.scorer.prepare(model.preprocess, rows, self.double)
-        return replace(model, preprocess=Preprocess()).prepare(rows, self.double) if model.constant else rows
+        return model.with_constants(self.scorer.prepare(model.preprocess, rows, self.double), self.double)
 
     @property
     def _rounds(self) -> bool:

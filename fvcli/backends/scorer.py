@@ -58,9 +58,6 @@ class FusedOptions(NamedTuple):
     mean_scales: np.ndarray | None = None
 
 
-Piece = ScoreBatch
-
-
 class Assignment(NamedTuple):
     """For each of N rows."""
 

@@ -21,13 +21,10 @@ from fvcli.encode.options import VectorOptions
 from fvcli.encode.recipe import Recipe
 from fvcli.engine import plan
 from fvcli.engine.executor import Executor, Machine
-from fvcli.engine.job import Job
 from fvcli.errors import FvError, listing
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.items import Item
-from fvcli.io.read.opening import InputOptions
 from fvcli.io.source import MachineError
-from fvcli.mixture.file import load_model
 from fvcli.mixture.model import Model
 from fvcli.progress import progress
 
@@ -307,15 +304,6 @@ class Encoder:
         rows = min(max((block.rows for block in wholes), default=0), self.batches.limits(itemsize).rows)
         work = self.batches.task_bytes(rows, itemsize)
         return Needs(held, task=work + result * (1 if heavy else 3), heavy=heavy)
-
-
-def open_encoder(
-    job: Job, model: str, options: VectorOptions, reference: Sequence[str], reading: InputOptions
-) -> Encoder:
-    """From the files that a command names. The `reference` has the inputs' axes, and none of their names."""
-    axes = reading.for_other_items()
-    catalog = job.catalog(reference, axes, row_labels=True) if reference else None
-    return Encoder.of(load_model(job.files, model, centres=options.vlad), options, job.machine, catalog)
 
 
 def _is_part(block: plan.Block) -> bool:

@@ -4,6 +4,8 @@ device.py                 the card, its settings and its memory
 families.py, vectors.py   the formulas in plain PyTorch, which fvcli.torch uses too
 encoder.py, feed.py       batches from files to vectors
 scorer.py                 moments and assignments
+kernels.py, fit.py        a fit's E step in Triton; fvcli/fit/card.py runs the fit
+products.py               kernel, --top and fit-pca
 """
 
 from __future__ import annotations
