@@ -107,7 +107,7 @@ def test_the_plan_keeps_64_threads_busy(limit, monkeypatch, job, count, rows, di
         fvcli.main([*job.split(), "--threads", "64"], standalone_mode=False)
     tasks, blocks, cache = planned.value.args
     assert tasks == 64
-    assert blocks >= 8 * 64
+    assert blocks >= 4 * 64
     assert cache >= 4000 * MB
 
 
@@ -131,7 +131,7 @@ def grids(count, side, dims):
 
 
 def vectors(count, length, classes=1, name="v.h5"):
-    labels = [f"c{i % classes}" for i in range(count)]
+    labels = [str(i % classes) for i in range(count)]
     save_hdf5(name, {"vectors": normal(count, length), "labels": labels})
 
 
@@ -186,6 +186,12 @@ PEAKS = {
     "mle x.npy --labels y.txt --covariance diag -o out.h5": [(items, 100, 30, 2048, 100)],
     "mle x.npy --per-item -o out.json": [(items, 10, 800, 768)],
     "fit-classifier v.h5 -C 1": [(vectors, 30_000, 64, 1000)],
+    "fit-regressor v.h5 -C 1": [(vectors, 4000, 8192, 1000)],
+    "predict images -m x.classifier.h5 --size 1000": [
+        (images, 8, 1000), (Path("y.txt").write_text, "a\nb\n" * 4),
+        (made_by, "extract images --labels y.txt --size 64 -o x.h5"), (made_by, "fit-gmm x.h5 -k 4 -o m.h5"),
+        (made_by, "encode x.h5 -m m.h5"), (made_by, "fit-classifier x.fv.h5 -C 1"),
+    ],
     "predict x.npy -m m.npz": [(items, 8, 4096, 8), (mixture, 4096, 8)],
     "assign x.npy -m m.npz -o out.csv": [(items, 8, 65536, 2), (mixture, 512, 2)],
     "assign x.npy -m m.npz --classifier x.classifier.h5 --layout BDHW -o out.h5": [

@@ -146,6 +146,7 @@ class Steps:
 
     def __init__(self, preprocess: Preprocess, input_dims: int, instruction_set: int) -> None:
         projection, origin = preprocess.projection, preprocess.origin
+        self.preprocess = preprocess
         self.instruction_set = instruction_set
         self.input_dims = input_dims
         self.dims = input_dims if projection is None else len(projection)

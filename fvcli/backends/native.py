@@ -77,6 +77,7 @@ class NativeScorer(Scorer):
         super().__init__(mixture, temperature)
         self.fuses = has_variance_by_column(mixture)
         self.layout = layout_for(mixture, temperature, _set_number())
+        self._steps: Steps | None = None  # the last batch's, which the next is likely to need
 
     def __reduce__(self) -> tuple[type, tuple[Diagonal, float]]:
         """A worker lays the model out again: that is less to send, and suits its own processor."""
@@ -152,7 +153,7 @@ class NativeScorer(Scorer):
         *,
         improved: bool,
     ) -> None:
-        values, steps = _split_preparing(batch)
+        values, steps = self._split_preparing(batch)
         _kernel.encode(
             self.layout,
             values,
@@ -167,6 +168,19 @@ class NativeScorer(Scorer):
             vectors=vectors,
             errors=errors,
         )
+
+    def _split_preparing(self, batch: ScoreBatch) -> tuple[np.ndarray, Steps | None]:
+        """The batch's values after NumPy's part of its preprocessing, and the steps that the kernel takes."""
+        preprocess, values = batch.preprocess, batch.rows.values
+        if not preprocess:
+            return _values(values), None
+        if not _kernel_prepares(preprocess, values):
+            # Span by span: BLAS rounds by a product's shape, and a vector must not depend on its neighbours.
+            return _values(Rows.join([preprocess.apply(rows) for rows in batch.spans()]).values), None
+        steps = self._steps
+        if not steps or steps.preprocess is not preprocess:
+            steps = self._steps = Steps(preprocess, values.shape[1], self.layout.instruction_set)
+        return _values(preprocess.after_arcsinh(values, FLOAT32)), steps
 
     def posteriors(self, values: np.ndarray) -> np.ndarray:
         return self.in_float64.posteriors(values)
@@ -193,29 +207,17 @@ def _set_number() -> int:
 
 def _prepare(preprocess: Preprocess, rows: Rows, double: bool) -> Rows:
     """As `preprocess.apply`, but with the root and the PCA in the kernel if float32 holds them."""
-    if not double and (steps := _steps_for(preprocess, rows.values)):
+    if not double and _kernel_prepares(preprocess, rows.values):
+        steps = Steps(preprocess, rows.values.shape[1], _set_number())
         out = np.empty((len(rows.values), steps.dims), np.float32)
         if _kernel.prepare(steps, _values(preprocess.after_arcsinh(rows.values, FLOAT32)), out=out):
             return Preprocess(positions=preprocess.positions).apply(rows._replace(values=out))
     return preprocess.apply(rows, double)
 
 
-def _split_preparing(batch: ScoreBatch) -> tuple[np.ndarray, Steps | None]:
-    """The batch's values after NumPy's part of its preprocessing, and the steps that the kernel takes."""
-    preprocess, values = batch.preprocess, batch.rows.values
-    if not preprocess:
-        return _values(values), None
-    if steps := _steps_for(preprocess, values):
-        return _values(preprocess.after_arcsinh(values, FLOAT32)), steps
-    # Span by span: BLAS rounds by a product's shape, and a vector must not depend on its neighbours.
-    return _values(Rows.join([preprocess.apply(rows) for rows in batch.spans()]).values), None
-
-
-def _steps_for(preprocess: Preprocess, values: np.ndarray) -> Steps | None:
-    """None if the kernel has nothing to do, or if rounding the values first would lose some of them."""
-    if (preprocess.root or preprocess.projection is not None) and np.can_cast(values.dtype, FLOAT32):
-        return Steps(preprocess, values.shape[1], _set_number())
-    return None
+def _kernel_prepares(preprocess: Preprocess, values: np.ndarray) -> bool:
+    """Not if it has nothing to do, or if rounding the values first would lose some of them."""
+    return (preprocess.root or preprocess.projection is not None) and np.can_cast(values.dtype, FLOAT32)
 
 
 def _values(values: np.ndarray) -> np.ndarray:

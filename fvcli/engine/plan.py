@@ -16,6 +16,10 @@ from fvcli.io.shards import Shard
 
 # Eight or more for each of 64 threads, so that few stand idle while the last blocks end.
 AIMED_BLOCKS = 512
+# A task holds the GIL for half a millisecond, which is 2% of four pieces' work. A smaller job makes do with
+# three blocks for each of those threads to have tasks so long.
+TASK_PIECES = 4
+MIN_BLOCKS = 192
 SHARD_BLOCKS = 128  # where shards may be cut. Stored shards depend on it, so it must never change.
 MAX_BLOCK_PIECES = 64
 MOST_BLOCK_ITEMS = 4096
@@ -165,21 +169,24 @@ def sample(spans: list[Span], count: int, random: np.random.Generator) -> list[S
     return chosen
 
 
-def block_rows(rows: int, dims: int, aimed_blocks: int = AIMED_BLOCKS) -> int:
-    """Enough blocks to keep many workers busy, each long enough to outweigh the cost of sending it."""
-    piece = piece_rows(dims)
-    return piece * min(max(rows // (aimed_blocks * piece), 1), MAX_BLOCK_PIECES)
+def block_rows(rows: int, dims: int) -> int:
+    """Enough blocks to keep many workers busy, each long enough to outweigh the cost of starting it."""
+    pieces = rows // piece_rows(dims)
+    worth_a_task = min(pieces // MIN_BLOCKS, TASK_PIECES)
+    return _rows_in(max(pieces // AIMED_BLOCKS, worth_a_task), dims)
 
 
-def cut(
-    spans: list[Span], max_rows: int, max_items: int = MOST_BLOCK_ITEMS, whole_rows: int = 0
-) -> list[Block]:
-    """Short spans share a block. A long one gets several, or one if it has at most `whole_rows`."""
+def _rows_in(pieces: int, dims: int) -> int:
+    return piece_rows(dims) * min(max(pieces, 1), MAX_BLOCK_PIECES)
+
+
+def cut(spans: list[Span], max_rows: int, max_items: int = MOST_BLOCK_ITEMS) -> list[Block]:
+    """Short spans share a block. A long one gets blocks of its own."""
     blocks: list[list[Span]] = []
     room = -1  # in the last block; even an empty span does not fit in -1
     for span in spans:
         rows = span.rows
-        if rows > max(max_rows, whole_rows):
+        if rows > max_rows:
             blocks += [[part] for part in span.parts(max_rows)]
             room = -1
             continue
@@ -195,7 +202,8 @@ def pooled_blocks(spans: list[Span], dims: int, shard: Shard | None = None) -> l
     """The blocks of a job that adds over all its rows. A shard has enough of its own for all its threads."""
     spans = [span for span in spans if span.rows]
     if shard:
-        coarse = cut(spans, block_rows(sum(span.rows for span in spans), dims, SHARD_BLOCKS))
+        pieces = sum(span.rows for span in spans) // piece_rows(dims)
+        coarse = cut(spans, _rows_in(pieces // SHARD_BLOCKS, dims))
         own = coarse[share(shard, [block.rows for block in coarse])]
         spans = [span for block in own for span in block.spans]
     return cut(spans, block_rows(sum(span.rows for span in spans), dims))
