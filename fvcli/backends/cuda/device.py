@@ -15,7 +15,10 @@ from fvcli.errors import FvError
 from fvcli.io.source import MachineError
 
 # The types that go to the card as they are. PyTorch lacks operations on NumPy's other unsigned integers.
-TENSOR_TYPES = tuple(map(np.dtype, ("u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8")))
+TENSOR_TYPES = {
+    np.dtype(name): getattr(torch, name)
+    for name in ("uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
+}
 
 
 class CardFull(MachineError):
