@@ -55,6 +55,14 @@ def test_patients_are_known_by_what_they_hold(title, labels):
     assert table_of(SLIDES, "t.csv", groups="none").groups is None
 
 
+def test_cases_do_not_hide_their_patients():
+    write("t.csv", name=SLIDES, label=LABEL, case_id=np.arange(160) // 2, who=PATIENT)
+    with pytest.raises(FvError, match="--groups who"):
+        table_of(SLIDES, "t.csv")
+    write("t.csv", name=SLIDES, label=PATIENT // 10, case_id=np.arange(160), subtype=PATIENT // 5)
+    assert len(set(table_of(SLIDES, "t.csv").groups)) == 160
+
+
 def test_a_few_patients_of_two_classes_hide_nothing():
     write("t.csv", name=SLIDES, label=LABEL ^ (np.arange(160) % 50 == 3), who=PATIENT)
     with pytest.raises(FvError, match="--groups who"):

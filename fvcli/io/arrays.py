@@ -58,20 +58,20 @@ class Coded(NamedTuple):
     """A long column of few distinct texts."""
 
     codes: np.ndarray  # each row's place in `values`
-    values: list[str]
+    values: list[str]  # in the order of their first rows
 
     @classmethod
     def of(cls, cells: Iterable[str]) -> Coded:
         code_of: dict[str, int] = {}
         codes = np.fromiter((code_of.setdefault(cell, len(code_of)) for cell in cells), np.int32)
-        return cls(codes, list(code_of))
+        return cls(codes.astype(np.min_scalar_type(-len(code_of) - 1)), list(code_of))
 
     @classmethod
     def join(cls, parts: Sequence[Coded]) -> Coded:
         merged = cls.of(value for part in parts for value in part.values)
         starts = np.cumsum([0, *(len(part.values) for part in parts)])
-        codes = [merged.codes[start + part.codes] for start, part in zip(starts, parts, strict=False)]
-        return cls(np.concatenate([np.empty(0, np.int32), *codes]), merged.values)
+        codes = [merged.codes[start:][part.codes] for start, part in zip(starts, parts, strict=False)]
+        return cls(np.concatenate([merged.codes[:0], *codes]), merged.values)
 
     def renamed(self, values: Iterable[str]) -> Coded:
         """With other `values` in place of its own. Those that are now equal get one code."""

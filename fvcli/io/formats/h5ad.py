@@ -76,7 +76,9 @@ class AnnData(Hdf5):
         import pandas  # anndata brings it
 
         codes, values = pandas.factorize(pandas.Series(column))
-        return Coded(codes % (len(values) + 1), [*map(text.of_value, values.tolist()), ""])  # -1 is missing
+        if (codes < 0).any():  # a missing value
+            return Coded.of(text.of_value(values[code]) if code >= 0 else "" for code in codes.tolist())
+        return Coded(codes, list(map(text.of_value, values.tolist())))
 
     def read(self, stored: Stored, index: Index) -> np.ndarray:
         if not stored.sparse:

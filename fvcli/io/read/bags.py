@@ -23,18 +23,15 @@ class Bags(NamedTuple):
 def bags_of(column: Stored) -> Bags:
     cells = read_coded(column)
     cells = cells.renamed(cleaned("items", cells.values))
-    used, first_rows = np.unique(cells.codes, return_index=True)
-    in_order = used[np.argsort(first_rows)]
-    names = [cells.values[code] for code in in_order]
+    codes = cells.codes
+    names = cells.values
     if "" in names:
-        row = np.sort(first_rows)[names.index("")]
+        row = (codes == names.index("")).argmax()
         raise FvError(f"row {row} names no item in {column.key}", "Fill it in, or remove the row.")
-    number_of = np.zeros(len(cells.values), np.int32)
-    number_of[in_order] = np.arange(len(names))
-    numbers = number_of[cells.codes]
-    together = (numbers[1:] >= numbers[:-1]).all()
-    edges = np.concatenate([[0], np.bincount(numbers).cumsum()])
-    return Bags(names, edges, None if together else np.argsort(numbers, kind="stable"))
+    edges = np.concatenate([[0], np.bincount(codes).cumsum()])
+    if (codes[1:] >= codes[:-1]).all():
+        return Bags(names, edges, None)
+    return Bags(names, edges, np.argsort(codes, kind="stable").astype(np.min_scalar_type(-len(codes))))
 
 
 HELD.append(bags_of)

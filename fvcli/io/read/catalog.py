@@ -147,7 +147,7 @@ class Catalog(Skips):
             except FvError:
                 continue  # whoever reads the whole item reports it
         classes = [item.fields.classes.array for item in filled if item.fields.classes]
-        labels = [array for array in classes if isinstance(array, np.ndarray)]
+        labels = [array.astype(np.intp) for array in classes if isinstance(array, np.ndarray)]
         sizes = [(item.name, item.rows, item.label, item.fields.class_names) for item in self.items]
         others = [cells for key in ("events", "folds") if (cells := _column(self.items, key))]
         return (

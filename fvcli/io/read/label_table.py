@@ -207,7 +207,7 @@ def read_label_file(
             return LabelList(source.name, _array_of_labels(open_container(source), inside))
         listed = [*names, *(keys or ())]
         page = Page.read(source, inside, listed)
-        if page.is_table(Names(listed)):
+        if page.is_table(listed):
             return LabelTable(source.name, page, names, keys, options)
         return LabelList.of(source.name, page, options.label_column)
 

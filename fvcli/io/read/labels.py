@@ -85,8 +85,8 @@ class Labelling:
         grouped = table.groups is not None
         if keys:
             table = table.plus(groups=_joined(table.groups or keys, keys))
-        if for_splits and not grouped and table.labels and self.tables:
-            self._require_no_hidden_groups(table, places)
+        if for_splits and options.groups is None and table.labels and self.tables:
+            self._require_no_hidden_groups(table, places, grouped)
         return table
 
     def _keys_at(self, places: list[int]) -> list[str] | None:
@@ -129,12 +129,12 @@ class Labelling:
             raise FvError(cause, f"{remedy} It lists {self.tables[0].examples}")
         return {key: [column.get(place, "") for place in places] for key, column in known.items()}
 
-    def _require_no_hidden_groups(self, table: ItemTable, places: list[int]) -> None:
-        # The items of one key are kept together already, so one of them stands for all.
+    def _require_no_hidden_groups(self, table: ItemTable, places: list[int], grouped: bool) -> None:
+        # The items of one group are kept together already, so one of them stands for all.
         one_of_each = {group: i for i, group in enumerate(table.groups or table.names)}.values()
         labels = take(table.labels, list(one_of_each))
         with located(listing(self.options.labels)):
-            require_no_hidden_groups(self._unused_columns(take(places, list(one_of_each))), labels)
+            require_no_hidden_groups(self._unused_columns(take(places, list(one_of_each))), labels, grouped)
 
     def _unused_columns(self, places: list[int]) -> Iterator[tuple[str, list[str]]]:
         columns: dict[str, dict[int, str]] = {}

@@ -19,16 +19,25 @@ from fvcli.io.item_table import group_key
 
 MIN_GROUPS = 8  # fewer values are sites or subtypes, with plenty of items on both sides of any split
 MIN_KAPPA = 0.8  # not 1, since a few patients have slides of two classes
+MAX_CASES = 8  # of a patient, on average
 FALSE_ALARMS = 0.01  # the share of tables of unrelated columns that are refused, at most
 FRACTION = re.compile(r"-?\d*\.\d*[1-9]\d*([eE][-+]?\d+)?")
 
 
-def require_no_hidden_groups(columns: Iterable[tuple[str, list[str]]], labels: list[str]) -> None:
-    """`columns` are the unused ones, each with its title and a cell for each of the `labels`."""
+def require_no_hidden_groups(
+    columns: Iterable[tuple[str, list[str]]], labels: list[str], grouped: bool = False
+) -> None:
+    """`columns` are the unused ones, each with its title and a cell for each of the `labels`.
+
+    With `grouped`, each label is that of a group which is known already, such as a case. A patient may still
+    have a few of those, but a column that joins many is a subtype.
+    """
     measured = _are_measurements(set(labels) - {""})
     found = [(_evidence(cells, labels, measured), title) for title, cells in columns]
+    threshold = math.log(max(len(found), 1) / FALSE_ALARMS)
+    found = [entry for entry in found if not grouped or entry[0][1] * MAX_CASES >= len(labels)]
     (evidence, groups), title = max(found, key=lambda entry: entry[0], default=((0, 0), ""))
-    if evidence and evidence > math.log(len(found) / FALSE_ALARMS):
+    if evidence > threshold:
         cause = (
             f"the column {title} puts the items in {groups} groups that each have one label, as patients do, "
             "and a split through such a group scores too well"

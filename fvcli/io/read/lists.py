@@ -100,10 +100,12 @@ class Page:
     def cells(self) -> Iterator[str]:
         return (cell for row in self.rows for cell in row.cells)
 
-    def is_table(self, names: Names) -> bool:
+    def is_table(self, names: Iterable[str]) -> bool:
         """Under spaces, `living room` is one cell, unless one of its words names an item."""
         wide = [row for row in self.rows if len(row.cells) > 1]
-        return bool(wide) and (not self.spaced or any(names.any_in(row.cells) for row in wide))
+        return bool(wide) and (
+            not self.spaced or Names(names).any_in(cell for row in wide for cell in row.cells)
+        )
 
 
 def as_listed(names: list[str], keys: list[str] | None, cells: Iterable[str]) -> list[str]:

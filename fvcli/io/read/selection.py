@@ -150,10 +150,11 @@ def _listed_in(labelling: Labelling, argument: str) -> list[int]:
 
 def _names_in(page: Page, labelling: Labelling) -> list[str]:
     """The lines of a list, whose names may hold spaces and commas; or a table's column of names."""
-    known = Names(as_listed(labelling.names, labelling.keys, [*page.lines, *page.cells]))
+    listed = as_listed(labelling.names, labelling.keys, [*page.lines, *page.cells])
+    known = Names(listed)
     if known.any_in(page.lines):
         return _below_header(list(filter(None, page.lines)), known)
-    if not page.is_table(known):
+    if not page.is_table(listed):
         return _below_header([" ".join(row.cells) for row in page.rows], known)
     table = ItemList(page.rows, known)
     if len(sides := [title for title in table.header if bare(title) in SIDES]) > 1:

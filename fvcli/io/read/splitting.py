@@ -131,7 +131,8 @@ def _spans(view: View, offsets: Stored | None) -> list[tuple[int, int, int]]:
             f"it claims {count} items, and the limit is {MAX_ITEMS}", "Split it, or check --layout."
         )
     if not offsets:
-        return [(member, 0, view.rows) for member in range(count)]
+        rows = view.rows
+        return [(member, 0, rows) for member in range(count)]
     edges = read(offsets).ravel() if offsets.may_be_numbers else np.empty(0)
     in_order = len(edges) and edges[0] == 0 and edges[-1] == view.rows and (edges[1:] >= edges[:-1]).all()
     if not in_order or (edges != np.floor(edges)).any() or "B" in view.layout:

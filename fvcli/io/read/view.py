@@ -118,7 +118,7 @@ def _regrouped(view: View, bags: Stored) -> Stored:
     order = bags_of(bags).order
     assert order is not None
     destinations = np.empty_like(order)
-    destinations[order] = np.arange(len(order))
+    destinations[order] = np.arange(len(order), dtype=order.dtype)
     spool = _spool()
     offset = spool.size
     row_bytes = view.length("D") * view.dtype.itemsize
