@@ -290,6 +290,18 @@ def test_the_deep_images_of_a_collection_share_one_scale():
         extracted("12", bits=10, to="10.h5")
 
 
+def test_a_stored_folder_is_found_again_or_asked_for(monkeypatch):
+    monkeypatch.setenv("HOME", os.getcwd())
+    saved("ViTModel", PATCHES, folder="nets/model")
+    extracted(network="nets/model")
+    stage = Stages.of(Files().open_whole("out.h5")).settings("extractor")
+    assert stage["options"] == {"network": "model", "folder": "~/nets/model", "size": 64}
+    assert ExtractOptions.of(stage).network == os.path.abspath("nets/model")
+    os.rename("nets", "moved")
+    with pytest.raises(FvError, match="--network FOLDER"):
+        ExtractOptions.of(stage)
+
+
 def test_a_stored_fingerprint_must_agree():
     saved("ViTModel", PATCHES)
     weights = origin()["weights"]

@@ -100,6 +100,7 @@ class Extraction(Skips):
         self.table = self._chosen_table.take([self._order[image.name] for image in opened]).plus(
             counts=counts
         )
+        self.block_images = max(map(len, self._blocks), default=0)  # in the largest block
         self.sources = [image.source for image in opened]
         self._require_some()
         self._bits = options.bits
@@ -124,7 +125,7 @@ class Extraction(Skips):
     ) -> Generator[tuple[list[int], Result], None, None]:
         """For each block in order, its images' places in `table`, and what `then` made of their descriptors.
 
-        `then` runs in the worker. It needs `task_bytes` for each image, and `held` bytes throughout.
+        `then` runs in the worker. It needs `task_bytes` for a block, and `held` bytes throughout.
         """
         return self._map(machine, lambda described: then(described.as_batch()), task_bytes, held)
 
@@ -209,7 +210,6 @@ class Extraction(Skips):
     ) -> Generator[tuple[list[int], Result], None, None]:
         extractor = self._extractor
         place_of = {name: place for place, name in enumerate(self.table.names)}
-        task_bytes *= extractor.block_images
         resources = self._resources(machine.local, task_bytes, held + extractor.held_bytes)
         with (
             images.quiet_decoders(),
@@ -232,23 +232,21 @@ class Extraction(Skips):
         extractor = self._extractor
         headers = {image.header for block in self._blocks for image in block}
         decoding_bytes = max((header.decoding_bytes for header in headers), default=0)
-        task_bytes += max((extractor.task_bytes(header.size) for header in headers), default=1)
+        image_bytes = max((extractor.image_bytes(header.size) for header in headers), default=0)
+        task_bytes = max(task_bytes + self.block_images * image_bytes, 1)
         process_bytes = PROCESS_BYTES + decoding_bytes
+        if not extractor.on_card:
+            machine = replace(machine, threads=min(machine.threads, len(self._blocks) or 1))
         has_room = machine.threads > 1 and held + 2 * (task_bytes + process_bytes) <= machine.most_memory
         if has_room and extractor.on_card and len(self._blocks) > 1:  # a few tasks share all the processes
             tasks = min(machine.admit(held, task_bytes + process_bytes), CARD_TASKS)
             processes = machine.admit(held + tasks * task_bytes, process_bytes)
             held += processes * process_bytes
             return Resources(replace(machine, threads=tasks), task_bytes, held, processes)
-        if (
-            has_room
-            and isinstance(extractor, DenseSift)
-            and self.table.get("counts").sum() >= MIN_ROWS_FOR_PROCESSES
-        ):
+        is_long = self.table.get("counts").sum() >= MIN_ROWS_FOR_PROCESSES
+        if has_room and is_long and isinstance(extractor, DenseSift):
             task_bytes += process_bytes  # each task has one to itself
-            return Resources(
-                machine, task_bytes, held, min(machine.admit(held, task_bytes), len(self._blocks))
-            )
+            return Resources(machine, task_bytes, held, processes=machine.admit(held, task_bytes))
         return Resources(machine, task_bytes + decoding_bytes, held, processes=0)
 
     def _pieces(self, stack: ExitStack, machine: Machine, beside: Output) -> Iterable[Piece]:

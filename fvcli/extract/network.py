@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,9 @@ class Network:
         # One batch at a time fills a card, and two would need twice its memory.
         self._turn: AbstractContextManager[object] = threading.Lock() if self.on_card else nullcontext()
 
-        with pretrained.explained(name, "Give a model's name on the Hugging Face hub, or its folder."):
+        with pretrained.explained(
+            name, "Give --network a model's name on the Hugging Face hub, or its folder."
+        ):
             model = pretrained.load_vision_model(name)
             self._processor = Processor(name, model.config)
             weights = pretrained.fingerprint(model, self._processor.identity())
@@ -81,11 +84,18 @@ class Network:
             self._image_bytes += 2 * trial["pixel_values"].nbytes + self._layer.working_bytes
 
         self.origin = {"network": model.config.model_type, "weights": weights, "layer": self._layer.name}
-        without_path = os.path.basename(os.path.abspath(name)) if os.path.isdir(name) else name
-        self.options: dict[str, Any] = {"network": without_path, "size": size}
+        self.options: dict[str, Any] = {"network": name, "size": size}
+        if os.path.isdir(name):
+            folder = Path(os.path.abspath(name))
+            self.options["network"] = folder.name
+            # Models are passed on, and need not tell the name of their maker's account.
+            home = Path.home()
+            self.options["folder"] = str(
+                "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
+            )
 
-    def task_bytes(self, size: Size) -> int:
-        return self.block_images * self._image_bytes
+    def image_bytes(self, size: Size) -> int:
+        return self._image_bytes
 
     def rows(self, size: Size) -> int:
         return len(self._grid.centres)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from fvcli.errors import UsageError
+from fvcli.errors import FvError, UsageError
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)  # what cameras put in the 16 bits of a file
 # The formats that are read, by Pillow's names. It knows more, but hands some to other programs.
@@ -46,7 +47,8 @@ class ExtractOptions:
     def of(cls, stage: dict[str, Any], **given: Any) -> ExtractOptions:
         """Those of a stored extractor stage, which may be empty, under the options that are `given`."""
         origin = stage.get("origin", {})
-        stored = {name: stage.get("options", {}).get(name) for name in ("network", "size", "bits")}
+        options = stage.get("options", {})
+        stored = {name: options.get(name) for name in ("network", "size", "bits")}
         given = {name: value for name, value in given.items() if value is not None}
         if "network" in origin:
             stored["weights"] = origin.get("weights")
@@ -54,6 +56,8 @@ class ExtractOptions:
             if not (stored["network"] or "network" in given):
                 cause = f"the file records a {origin['network']} network, but not its name"
                 raise UsageError(cause, "Add --network NAME, and --size if you changed that.")
+            if "folder" in options and "network" not in given:
+                stored["network"] = _found_again(stored["network"], options["folder"])
         elif origin and "network" in given:
             raise UsageError("the file was made from dense SIFT, not from a network", "Leave --network out.")
         return cls(**stored | given)
@@ -65,6 +69,15 @@ class ExtractOptions:
             return None
         height, _, width = str(self.size).partition("x")
         return int(width or height), int(height)
+
+
+def _found_again(name: str, folder: str) -> str:
+    """A network's folder, where it was or else in the current one. A hub's model of that name is another."""
+    for place in (os.path.expanduser(folder), name):
+        if os.path.isdir(place):
+            return place
+    cause = f"the file's network was in {folder}, which is not there now"
+    raise FvError(cause, "Say where it is with --network FOLDER.")
 
 
 def parse_size(size: int | str) -> int | str:

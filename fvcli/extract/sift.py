@@ -69,7 +69,7 @@ class DenseSift:
         self.origin: dict[str, Any] = {"descriptor": "dense SIFT"}
         self.options: dict[str, Any] = {"size": options.size or DEFAULT_SIZE}
 
-    def task_bytes(self, size: Size) -> int:
+    def image_bytes(self, size: Size) -> int:
         return SCRATCH_BYTES + BYTES_A_PIXEL * math.prod(_fitted(size, self._box))
 
     def rows(self, size: Size) -> int:
