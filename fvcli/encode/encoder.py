@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 import math
-import sys
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -116,15 +116,14 @@ class Encoder:
         max_rows = plan.block_rows(sum(item.rows for item in items), dims)
         max_items = min(self.batches.limits(8).items, plan.MOST_BLOCK_ITEMS)
 
-        def is_long(item: Item) -> bool:
-            return item.rows > part_rows and item.rows > self.batches.limits(item.dtype.itemsize).item_rows
-
         blocks = []
-        for long, alike in groupby(items, is_long):
-            spans = plan.whole(list(alike))
-            blocks += (
-                plan.cut(spans, part_rows) if long else plan.cut(spans, max_rows, max_items, sys.maxsize)
-            )
+        for are_short, alike in groupby(items, lambda item: item.rows <= max_rows):
+            if are_short:
+                blocks += plan.cut(plan.whole(list(alike)), max_rows, max_items)
+                continue
+            for item in alike:  # one that the backend takes whole is not cut
+                whole = item.rows <= self.batches.limits(item.dtype.itemsize).item_rows
+                blocks += plan.cut(plan.whole([item]), item.rows if whole else part_rows)
         return [block._replace(number=number) for number, block in enumerate(blocks)]
 
     def vectors(
@@ -244,22 +243,22 @@ class Encoder:
 
     def _read(self, spans: list[plan.Span], lengths: list[int], dtype: np.dtype, checked: bool) -> Batch:
         """Whole items, in the backend's buffer. Those that lie end to end in a file take one read."""
-        offsets = np.cumsum([0, *lengths])
-        count = int(offsets[-1])
+        offsets = [0, *accumulate(lengths)]
+        count = offsets[-1]
         if not count:
-            return Batch(Rows(np.empty((0, self.recipe.model.input_dims), np.float32)), offsets)
+            return Batch(Rows(np.empty((0, self.recipe.model.input_dims), np.float32)), np.array(offsets))
         reads = plan.neighbours(spans, count)
         buffer = self.batches.buffer(count, dtype, len(reads))
         discrete = self.recipe.mixture.discrete
         parts = []
         place = 0
         for neighbours in reads:
-            start, stop = int(offsets[place]), int(offsets[place + len(neighbours)])
+            start, stop = offsets[place], offsets[place + len(neighbours)]
             place += len(neighbours)
             if stop > start:
                 out = None if buffer is None else buffer[start:stop]
                 parts.append(neighbours[0].item.read(0, stop - start, discrete, checked, out))
-        return Batch(Rows.join(parts, buffer), offsets)
+        return Batch(Rows.join(parts, buffer), np.array(offsets))
 
     def _pieces(self, span: plan.Span, checked: bool) -> Iterator[Rows]:
         """Part of an item, or all of it. Each piece may overwrite the one before."""
@@ -362,12 +361,13 @@ def _by_type(spans: list[plan.Span]) -> Iterator[tuple[np.dtype, slice]]:
 
 def _batch_places(lengths: list[int], limits: BatchLimits, first: int = 0) -> Iterator[slice]:
     """The places, counted from `first`, of short items that make a batch, and of each long item alone."""
-    long = np.flatnonzero(np.array(lengths) > limits.item_rows).tolist()
-    offsets = np.cumsum([0, *lengths])
+    # Plain Python: between kernel calls the caches are cold, and each small NumPy call holds the GIL long.
+    long = [place for place, length in enumerate(lengths) if length > limits.item_rows]
+    offsets = [0, *accumulate(lengths)]
     start = 0
     for next_long in [*long, len(lengths)]:
         while start < next_long:
-            fitting = int(np.searchsorted(offsets, offsets[start] + limits.rows, side="right")) - 1
+            fitting = bisect_right(offsets, offsets[start] + limits.rows) - 1
             stop = min(fitting, start + limits.items, next_long)
             yield slice(first + start, first + stop)
             start = stop

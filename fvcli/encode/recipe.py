@@ -99,11 +99,11 @@ class Recipe:
         k = self.mixture.components
         return np.concatenate([np.arange(k).repeat((part.stop - part.start) // k) for part in self._parts])
 
-    @property
+    @cached_property
     def cell_length(self) -> int:
         return sum(part.stop - part.start for part in self._parts)
 
-    @property
+    @cached_property
     def length(self) -> int:
         return self.options.cells * self.cell_length
 
