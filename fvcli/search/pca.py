@@ -17,7 +17,6 @@ from functools import partial
 from itertools import combinations_with_replacement
 
 import numpy as np
-import scipy.linalg
 from threadpoolctl import threadpool_limits
 
 from fvcli.batch import Rows
@@ -162,6 +161,8 @@ class Passes:
         return self.executor.map(partial(self.centred.times, matrix), self.centred.row_sides)
 
     def orthonormal(self, matrix: np.ndarray) -> np.ndarray:
+        import scipy.linalg
+
         return scipy.linalg.qr(matrix, mode="economic", overwrite_a=True, check_finite=False)[0]
 
 

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import digamma
 
 from fvcli.errors import FvError
 from fvcli.io.item_table import ItemTable, group_key
@@ -174,6 +173,8 @@ class Ties(NamedTuple):
         the j - 1 before it are right. The sum over j of (right_above + 1 + (j - 1) others) / (above + j) is
         a multiple of the places plus a multiple of a harmonic sum.
         """
+        from scipy.special import digamma
+
         above, tied, right_above, right_tied = self
         places = np.minimum(tied, np.maximum(depth - above, 0))
         others = (right_tied - 1) / np.maximum(tied - 1, 1)

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fvcli.backends.cuda.device import TENSOR_TYPES, is_card, to_device, using
+from fvcli.backends.cuda.device import is_card, to_device, using
 
 # Of one side of a tile. These are fixed, so that the bits do not follow the card's free memory.
 MAX_SIDE = 8192  # vectors
@@ -47,7 +47,8 @@ class Card:
     def load(self, pieces: Iterator[np.ndarray], count: int, length: int) -> Tensor:
         """(count, length), from as many of the `pieces` as that takes."""
         with using(self.device):
-            vectors = torch.empty((count, length), dtype=TENSOR_TYPES[self.dtype], device=self.device)
+            dtype = torch.float64 if self.dtype == np.float64 else torch.float32
+            vectors = torch.empty((count, length), dtype=dtype, device=self.device)
             start = 0
             while start < count:
                 piece = next(pieces)
