@@ -28,7 +28,7 @@ PEERS = {"sklearn": "scikit-learn", "vlfeat": "VLFeat"}
 FULL_SHAPES = [(50_000, 4, 32), (200_000, 8, 32), (50_000, 32, 64)]  # rows, D, K
 SEEDS = (0, 1, 2)
 ITEM_ROWS = 2000
-LEAST_ERROR = 1e-4  # nats a row: a tenth of the tolerance at which scikit-learn stops
+MIN_ERROR = 1e-4  # nats a row: a tenth of the tolerance at which scikit-learn stops
 
 
 def table(*titles: str) -> None:
@@ -150,8 +150,8 @@ def small(tables: Path | None) -> None:
         means = np.array([gap.mean() for gap in gaps])
         # The held-out rows are one source of noise, and the fit, which changes with the seed, is another.
         of_rows = np.sqrt(sum(gap.var() / len(gap) for gap in gaps)) / len(gaps)
-        error = max(of_rows, means.std(ddof=1) / np.sqrt(len(means)), LEAST_ERROR)
-        lost = means < -2 * max(of_rows, LEAST_ERROR)
+        error = max(of_rows, means.std(ddof=1) / np.sqrt(len(means)), MIN_ERROR)
+        lost = means < -2 * max(of_rows, MIN_ERROR)
         if lost.any() and all(np.array(spikes)[lost]):
             verdict = "scikit-learn has spikes on tied values"
         elif means.mean() < -2 * error:
@@ -159,7 +159,7 @@ def small(tables: Path | None) -> None:
         else:
             verdict = (
                 "better"
-                if means.mean() > 2 * error or (means > 2 * max(of_rows, LEAST_ERROR)).all()
+                if means.mean() > 2 * error or (means > 2 * max(of_rows, MIN_ERROR)).all()
                 else "level"
             )
         by_seed = ", ".join(f"{mean:+.3f}" for mean in means)

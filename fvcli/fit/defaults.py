@@ -126,6 +126,7 @@ class Effort:
 
     @property
     def tolerance(self) -> float:
+        """Iris gets 1e-9; 200,000 x 64 at K = 256, 0.064; 15,000 x 2,048 at K = 64, 7.4."""
         large = LARGE_TOLERANCE * self.dims**0.5 * max(self.dims / WIDE, 1)
         if self.covariance == "full":
             large *= FULL_TOLERANCE_SHARE
