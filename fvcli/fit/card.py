@@ -88,7 +88,7 @@ class CardPasses(Passes):
                 products += (terms.T if rows.weights is None else terms.T * rows.weights) @ terms
             mass, sums = products[-1, -1:], products[-1, :-1]
             scatter = products[:-1, :-1] - sums.outer(sums) / mass
-            return Moments(*map(_array, (mass, (origin + sums / mass)[None], scatter[None])))
+            return Moments(_array(mass), _array(origin + sums / mass)[None], _array(scatter)[None])
 
         return self.attempt(add_up)
 
@@ -195,7 +195,8 @@ class CardPasses(Passes):
         """Piece by piece, so that little memory is pinned. No copy waits, since all work is on one stream."""
         with using(self.device):
             pieces = [[self._upload(array) for array in piece] for piece in chunk.pieces()]
-            return Rows(*(None if own[0] is None else _joined(own) for own in zip(*pieces, strict=True)))
+            values, *others = zip(*pieces, strict=True)
+            return Rows(_joined(values), *(None if own[0] is None else _joined(own) for own in others))
 
     def _upload(self, array: np.ndarray | None) -> Tensor | None:
         if array is None:

@@ -73,7 +73,8 @@ def with_initial_model(options: FitOptions, init: Model) -> FitOptions:
         if asked != getattr(FitOptions, name) and (asked or None) != (value or None):
             remedy = "Leave that option out: the model settles it."
             raise UsageError(f"the --init model has {name} = {value}", remedy)
-    return replace(options, **settled | {"pca": settled["pca"] or 0})
+    settled["pca"] = settled["pca"] or 0
+    return replace(options, **settled)
 
 
 def with_defaults(options: FitOptions, stages: Stages, rows: int, dims: int) -> tuple[FitOptions, Effort]:

@@ -117,7 +117,7 @@ class Fit:
             with self._passes(blocks) as passes:
                 passes.prepare_for(init.preprocess, self._adapted)
                 survey = passes.survey()
-                sums = passes.moments(init.mixture, "moments"), survey
+                sums = passes.moments(cast(Gaussians, init.mixture), "moments"), survey
         job = shard.attributes(self.catalog.fingerprint(), double=self.machine.backend.double)
         model = self._described(Model(init.mixture, init.preprocess, init.constant))
         write_step(output, job, self._softened(model), sums)
@@ -255,7 +255,7 @@ def _chosen_spans(catalog: Catalog, options: FitOptions) -> list[plan.Span]:
 
 
 def _save(checkpoint: Checkpoint, state: EMState, steps: Preprocess) -> None:
-    state, arrays = state.saved()
+    values, arrays = state.saved()
     if steps.projection is not None and steps.origin is not None:
         arrays |= {"projection": steps.projection, "origin": steps.origin}
-    checkpoint.save(state, arrays)
+    checkpoint.save(values, arrays)

@@ -34,7 +34,8 @@ def fit_options(estimator: BaseEstimator) -> FitOptions:
     """From those of its parameters that are fit options."""
     own = estimator.get_params(deep=False)
     given = {name: own[parameter] for name, parameter in PARAMETERS.items() if parameter in own}
-    return FitOptions(**given | {"seed": _seed_of(given["seed"])})
+    given["seed"] = _seed_of(given["seed"])
+    return FitOptions(**given)
 
 
 def fit_parameters(options: dict[str, Any]) -> dict[str, Any]:

@@ -116,7 +116,7 @@ class KernelScorer:
         summed = self._frame.new_zeros(components * (2 * dims + 1) + 1, dtype=torch.float64)
         count = 0
         for rows in chunks:
-            sums, bits = self._sums(*rows[:2])  # type: ignore[arg-type]
+            sums, bits = self._sums(rows.values, rows.weights)
             summed[:-1] += sums
             summed[-1] += bits
             count += len(rows.values)

@@ -9,6 +9,9 @@ posteriors to float16, but keeps both halves of u^2, since that is what the expa
 thus an accurate step on rows and a model that have each been moved by a part in 2,000.
 """
 
+# Triton reads annotations as its own types.
+# mypy: disable-error-code="no-untyped-def"
+
 import triton
 import triton.language as tl
 
