@@ -193,6 +193,20 @@ def test_a_key_stays_whole_inside_other_groups():
     assert table_of(["a_1", "a_2", "b_1", "c_1"], "t.csv", key="(.)_").groups == list("pppr")
 
 
+def test_a_table_of_sides_leaves_the_labels_alone():
+    stored = ItemTable.of(SLIDES[:3], labels=list("abc"))
+    for others in ({}, {"age": "123", "site": "xyz"}):
+        write("t.csv", name=SLIDES[:3], set=["train", "test", "train"], **others)
+        options = LabelOptions(labels=("t.csv",), select=("set=train",))
+        assert choose_items(Files(), stored, options)[1].labels == ["a", "c"]
+
+
+def test_one_patient_for_all_the_items_of_a_file():
+    for name in "ab":
+        np.savez(f"{name}.npz", descriptors=np.ones((2, 3, 2)), patient_id=name)
+    assert catalog(".").groups == list("aabb")
+
+
 def test_a_glob_comes_before_a_value():
     write("t.csv", name=["k=0", "b"], label="xy", k=["1", "0.0"])
     assert chosen(["k=0", "b"], "k=0", labels=("t.csv",)) == ["k=0"]

@@ -21,6 +21,7 @@ PATIENT_HEADERS = (
     *("patient", "subject", "participant", "donor"),
     "caseid",
 )
+SIDES = ("train", "training", "val", "valid", "validation", "test", "testing")
 TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 
 
@@ -70,8 +71,6 @@ def patient_columns(titles: Iterable[str]) -> list[int]:
     return [words.index(word) for word in PATIENT_HEADERS if word in words]
 
 
-def only_restates(title: str, cells: list[str], labels: list[str] | None) -> bool:
-    """Whether a column such as `patient` holds only yes or no, and so is the label again."""
-    if labels is None or bare(title).endswith("id"):
-        return False
-    return len(set(zip(cells, labels, strict=True))) == len(set(cells)) == len(set(labels)) <= 2
+def is_flag(title: str, cells: Iterable[str]) -> bool:
+    """Whether a column such as `patient` names nobody, and only says yes or no."""
+    return not bare(title).endswith("id") and all(truth(cell) is not None for cell in set(cells) - {""})

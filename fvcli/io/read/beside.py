@@ -12,7 +12,7 @@ import numpy as np
 
 from fvcli.errors import FvError, located
 from fvcli.io.arrays import Coded, Stored, natural
-from fvcli.io.cells import cleaned, column_of, only_restates
+from fvcli.io.cells import cleaned, column_of, is_flag
 from fvcli.io.containers import HELD, kind_of, open_container, read_coded
 from fvcli.io.formats.table import Table
 from fvcli.io.item_table import COLUMNS, ItemTable
@@ -46,18 +46,17 @@ class Annotator:
     def _per_item(
         self, found: Found, items: list[Item], role: str, stored: Stored, many: bool
     ) -> list[str] | None:
-        if found.in_list and stored.size == found.in_list[1] and role in {"patients", *found.asked}:
+        place, length = found.in_list or (0, 1)
+        if stored.size in (1, length) and role in {"patients", *found.asked}:  # one cell for all its items
             column = _read_column(role, stored, self.exact_labels)
-            return [column.values[column.codes[found.in_list[0]]]] * len(items)
+            return [column.values[column.codes[min(place, stored.size - 1)]]] * len(items)
         view = items[0].fields.descriptors
         by_bag = "items" in found.beside
         by_row = "B" not in view.layout and stored.size == view.rows and (by_bag or stored.size != len(items))
         if not by_row:
             if stored.size == len(items):
                 if by_bag and sorted(names := [item.name for item in items], key=natural) != names:
-                    cause = (
-                        f"its {stored.key} could be in the order in which the items come, or of their names"
-                    )
+                    cause = f"its {stored.key} could follow the order of the rows, or of the items' names"
                     raise FvError(cause, "Store one for each row, or give --labels a table of names.")
                 return _read_column(role, stored, self.exact_labels).cells()
             if many or role in found.asked:
@@ -145,7 +144,7 @@ def _own_table(items: list[Item], arrays: Arrays, options: LabelOptions) -> Item
         return table.without("groups")
     titles = [found.beside["patients"].key for found, own in arrays if own and "patients" in own[0].cells]
     cells = [group or "" for group in groups]
-    if titles and only_restates(titles[0], cells, table.labels):
+    if titles and is_flag(titles[0], cells):
         return table
     if titles and options.groups is None:
         log.info("grouping the items by %s; --groups names another column", titles[0])

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from fvcli.errors import FvError, listing, located
 from fvcli.io import text
 from fvcli.io.arrays import Container
-from fvcli.io.cells import bare, cleaned, column_of, only_restates, patient_columns
+from fvcli.io.cells import SIDES, bare, cleaned, column_of, is_flag, patient_columns
 from fvcli.io.containers import open_container, read_texts, recognise
 from fvcli.io.formats.parquet import Parquet
 from fvcli.io.read.files import Files
@@ -16,6 +18,7 @@ from fvcli.io.read.lists import LABEL_HEADERS, ItemList, Names, Page, as_listed
 from fvcli.io.read.options import LabelOptions, split_path
 from fvcli.io.source import reading
 
+log = logging.getLogger("fvcli")
 BY_NAME = "Give a table of name,label; `fvcli info` shows the names."
 
 
@@ -35,10 +38,6 @@ class LabelTable:
         self._lines = self._lines_of_each_item(by_key=self._listed is keys)
 
     @property
-    def has_labels(self) -> bool:
-        return bool(self._options.label_column or self._usual_labels())
-
-    @property
     def examples(self) -> str:
         return listing((repr(row.cell(self._name_at)) for row in self._list.body), most=3) or "none"
 
@@ -53,23 +52,19 @@ class LabelTable:
     def columns(self, places: list[int]) -> dict[str, list[str]]:
         """The item table's columns for some items that it lists."""
         with located(self.file):
-            roles = self._roles()
+            roles = self._roles
             columns = {
                 column_of(role): cleaned(role, self._cells(at, places), self._options.exact_labels)
                 for role, at in roles.items()
             }
-            if self._options.groups is None and "groups" in roles:
-                title = self._list.title(roles["groups"])
-                if only_restates(title, columns["groups"], columns.get("labels")):
-                    del columns["groups"]
         return columns
 
     @property
     def group_title(self) -> str:
-        return self._list.title(self._roles()["groups"])
+        return self._list.title(self._roles["groups"])
 
     def unused_columns(self, places: list[int]) -> Iterator[tuple[str, list[str]]]:
-        used = {self._name_at, *self._roles().values()}
+        used = {self._name_at, *self._roles.values()}
         rows = [self._lines[self._listed[place]][0] for place in places]
         for at in sorted(set(range(self._list.width)) - used):
             yield self._list.title(at), [row.cell(at) for row in rows]
@@ -85,12 +80,20 @@ class LabelTable:
             cells.append(first.cell(column))
         return cells
 
+    def _all_cells(self, column: int) -> set[str]:
+        return {row.cell(column) for row in self._list.body}
+
+    @cached_property
     def _roles(self) -> dict[str, int]:
         """The column for each of the labels, groups and so on that it has."""
         roles = {role: self._list.column(name) for role, name in self._options.roles.items()}
         if "labels" not in roles:
             roles |= self._label_column(taken=set(roles.values()))
-        patients = [at for at in patient_columns(self._list.header) if at != roles.get("labels")]
+        patients = [
+            at
+            for at in patient_columns(self._list.header)
+            if at != roles.get("labels") and not is_flag(self._list.title(at), self._all_cells(at))
+        ]
         if patients and self._options.groups is None:
             roles["groups"] = patients[0]
         return roles
@@ -112,7 +115,8 @@ class LabelTable:
                 )
             return {"labels": usual[0]}
         filled = {at for row in rows for at, cell in enumerate(row.cells) if cell}
-        others = filled - taken - {self._name_at}
+        sides = {at for at in filled if set(map(str.casefold, self._all_cells(at))) <= {"", *SIDES}}
+        others = filled - taken - sides - {self._name_at}
         patients = set(patient_columns(self._list.header))
         # With no other column, `subject` may well be what a picture shows.
         others = others - patients or {at for at in others if not bare(self._list.title(at)).endswith("id")}
@@ -120,9 +124,12 @@ class LabelTable:
         others = others - filters or others
         if len(others) == 1:
             return {"labels": others.pop()}
-        if not others and (taken or patients):
+        if not others and (taken or patients or sides):
             return {}
         cause = f"it has {len(filled)} columns, and none is headed `label`"
+        if filters:  # it may be given only to select by
+            log.warning("%s gives no labels: %s. %s", self.file, cause, remedy)
+            return {}
         raise FvError(cause, f"{remedy} Quote cells that hold the separator.")
 
     def _lines_of_each_item(self, by_key: bool) -> dict[str, list[text.Row]]:
@@ -172,9 +179,8 @@ class LabelList:
         """The labels of `count` things, if it has that many."""
         filled = [line for line in self.lines if line] if self.is_text else self.lines
         places = [place for place, line in enumerate(self.lines) if line] or [0]
-        below_first = range(
-            places[-1] - places[0], len(self.lines) - places[0]
-        )  # with or without the last gaps
+        # Empty lines at the end may or may not count.
+        below_first = range(places[-1] - places[0], len(self.lines) - places[0])
         if self.may_have_header and count in below_first:
             cause = f"{self.file}: its first line, {filled[0]!r}, could be a header or a label"
             raise FvError(
@@ -209,7 +215,7 @@ def read_label_file(
         page = Page.read(source, inside, listed)
         if page.is_table(listed):
             return LabelTable(source.name, page, names, keys, options)
-        return LabelList.of(source.name, page, options.label_column)
+        return LabelList.of(source.name, page, None if options.label_column == "0" else options.label_column)
 
 
 def _array_of_labels(container: Container, inside: str) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from fvcli.errors import FvError, listing
 from fvcli.io import text
-from fvcli.io.cells import MISSING, bare, loosely, truth
+from fvcli.io.cells import MISSING, SIDES, bare, loosely, truth
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.files import Files
 from fvcli.io.read.labels import Labelling
@@ -21,7 +21,6 @@ from fvcli.io.source import reading
 
 log = logging.getLogger("fvcli")
 Options = TypeVar("Options", bound=LabelOptions)
-SIDES = ("train", "val", "valid", "validation", "test")
 # What heads a list of one column, without case and punctuation. Any other first line is a name.
 NAME_HEADER = re.compile(r"((file|slide|image|sample|item|patient|subject|case)s?)?(id|name|path)?s?")
 
