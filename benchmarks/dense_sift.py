@@ -23,6 +23,7 @@ from fvcli.extract.extraction import Extraction
 from fvcli.extract.finding import find_images
 from fvcli.extract.images import decode
 from fvcli.extract.options import ExtractOptions
+from fvcli.extract.workers import keep_freed_memory
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import InputOptions
 from fvcli.io.write.publish import Output
@@ -88,6 +89,7 @@ def beside_vlfeat(folder: str) -> None:
         for grey, _ in images
         for size in sift.pyramid_sizes(grey.shape[::-1])
     ]
+    keep_freed_memory()  # as the command does; it serves VLFeat too
     contenders = {
         "fvcli": lambda: sum(len(sift.describe(*image)[0]) for image in images),
         "VLFeat": lambda: sum(len(vlfeat_level(level)[0]) for level in levels),

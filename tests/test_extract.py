@@ -397,6 +397,7 @@ def test_threads_processes_and_shards_give_the_same_bytes(on_error, monkeypatch)
     extracted("in", to="threads.h5", threads=3, **options)
     with monkeypatch.context() as patch:
         patch.setattr("fvcli.extract.extraction.MIN_ROWS_FOR_PROCESSES", 0)
+        patch.setattr("fvcli.extract.extraction.SIFT_BLOCK_ROWS", 1000)
         patch.setattr(sift, "describe", None)  # so only another process can do it
         extracted("in", to="processes.h5", threads=2, **options)
     assert content("threads.h5") == content("processes.h5") == content("out.h5")

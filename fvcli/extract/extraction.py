@@ -27,7 +27,7 @@ from fvcli.extract.file import Contents, Piece
 from fvcli.extract.finding import ImageFile, find_images
 from fvcli.extract.options import BIT_DEPTHS, ExtractOptions
 from fvcli.extract.sift import DenseSift
-from fvcli.extract.workers import PROCESS_BYTES, BlockPreparer, preparing
+from fvcli.extract.workers import CHUNK_IMAGES, PROCESS_BYTES, BlockPreparer, preparing
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
@@ -45,9 +45,11 @@ from fvcli.progress import progress
 
 log = logging.getLogger("fvcli")
 Result = TypeVar("Result")
+Thing = TypeVar("Thing")
 IN_TMPDIR = Output("-")  # which has no folder of its own for scratch files
 CARD_TASKS = 4  # enough to decode, compute and write at one time
 MIN_ROWS_FOR_PROCESSES = 2_500_000  # of dense SIFT, to repay their start: about 250 small images
+SIFT_BLOCK_ROWS = 100_000
 PROBED_IMAGES = 32  # of the whole collection, by each shard
 
 
@@ -89,8 +91,7 @@ class Extraction(Skips):
         self.dims = extractor.dims
         self.dtype = extractor.dtype
         # The blocks never depend on the shards, because a network's last digits can depend on its batch.
-        step = extractor.block_images
-        blocks = [self._chosen[start : start + step] for start in range(0, len(self._chosen), step)]
+        blocks = _cut(self._chosen, extractor.block_images)
         if shard:
             blocks = blocks[plan.share(shard, [len(block) for block in blocks])]
         self._blocks = self._open(files, blocks)
@@ -100,6 +101,9 @@ class Extraction(Skips):
         self.table = self._chosen_table.take([self._order[image.name] for image in opened]).plus(
             counts=counts
         )
+        self._is_long_sift = isinstance(extractor, DenseSift) and counts.sum() >= MIN_ROWS_FOR_PROCESSES
+        if self._is_long_sift:  # a block costs this process the same, and SIFT's bytes do not depend on it
+            self._blocks = _cut(opened, min(max(SIFT_BLOCK_ROWS // counts.max(initial=1), 1), CHUNK_IMAGES))
         self.block_images = max(map(len, self._blocks), default=0)  # in the largest block
         self.sources = [image.source for image in opened]
         self._require_some()
@@ -232,8 +236,9 @@ class Extraction(Skips):
         extractor = self._extractor
         headers = {image.header for block in self._blocks for image in block}
         decoding_bytes = max((header.decoding_bytes for header in headers), default=0)
-        image_bytes = max((extractor.image_bytes(header.size) for header in headers), default=0)
-        task_bytes = max(task_bytes + self.block_images * image_bytes, 1)
+        task_bytes += max(
+            (extractor.task_bytes(header.size, self.block_images) for header in headers), default=1
+        )
         process_bytes = PROCESS_BYTES + decoding_bytes
         if not extractor.on_card:
             machine = replace(machine, threads=min(machine.threads, len(self._blocks) or 1))
@@ -243,8 +248,7 @@ class Extraction(Skips):
             processes = machine.admit(held + tasks * task_bytes, process_bytes)
             held += processes * process_bytes
             return Resources(replace(machine, threads=tasks), task_bytes, held, processes)
-        is_long = self.table.get("counts").sum() >= MIN_ROWS_FOR_PROCESSES
-        if has_room and is_long and isinstance(extractor, DenseSift):
+        if has_room and self._is_long_sift:
             task_bytes += process_bytes  # each task has one to itself
             return Resources(machine, task_bytes, held, processes=machine.admit(held, task_bytes))
         return Resources(machine, task_bytes + decoding_bytes, held, processes=0)
@@ -277,6 +281,10 @@ def _extractor(options: ExtractOptions, machine: Machine) -> Extractor:
     from fvcli.extract.network import Network
 
     return Network(options, machine.backend)
+
+
+def _cut(things: list[Thing], step: int) -> list[list[Thing]]:
+    return [things[start : start + step] for start in range(0, len(things), step)]
 
 
 def _readable(files: Files, chosen: list[ImageFile]) -> Iterator[Opened]:

@@ -43,8 +43,8 @@ class Extractor(Protocol):
     on_card: bool
     sees_brightness: bool  # if so, the deep images of a collection need one scale
 
-    def image_bytes(self, size: Size) -> int:
-        """What a task needs for each image of this size, beside the memory of decoding one."""
+    def task_bytes(self, size: Size, images: int) -> int:
+        """What a task needs for some images of this size, beside the memory of decoding one."""
 
     def rows(self, size: Size) -> int:
         """How many descriptors an image gives. Turning it on its side must not change that."""

@@ -94,8 +94,8 @@ class Network:
                 "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
             )
 
-    def image_bytes(self, size: Size) -> int:
-        return self._image_bytes
+    def task_bytes(self, size: Size, images: int) -> int:
+        return images * self._image_bytes
 
     def rows(self, size: Size) -> int:
         return len(self._grid.centres)

@@ -50,7 +50,7 @@ SIGN_BIT = np.uint32(1 << 31)
 
 CHUNK = 4096  # tiles or descriptors in one call: few enough for the cache
 SCRATCH_BYTES = 16 << 20  # for one chunk, and for cached filters
-BYTES_A_PIXEL = 180  # of the image as it is described, with two results that wait to be written
+BYTES_A_PIXEL = 120  # of the one image that is being described
 
 _of_thread = threading.local()
 
@@ -69,8 +69,10 @@ class DenseSift:
         self.origin: dict[str, Any] = {"descriptor": "dense SIFT"}
         self.options: dict[str, Any] = {"size": options.size or DEFAULT_SIZE}
 
-    def image_bytes(self, size: Size) -> int:
-        return SCRATCH_BYTES + BYTES_A_PIXEL * math.prod(_fitted(size, self._box))
+    def task_bytes(self, size: Size, images: int) -> int:
+        # Results are there as made, as received and as joined, and two more blocks wait to be written.
+        results = 5 * images * self.rows(size) * (DIMS + 8)
+        return SCRATCH_BYTES + BYTES_A_PIXEL * math.prod(_fitted(size, self._box)) + results
 
     def rows(self, size: Size) -> int:
         return _count(_fitted(size, self._box))
@@ -83,8 +85,9 @@ class DenseSift:
 
     def finish(self, images: list[Prepared]) -> Described:
         """Preparing has done all the work."""
-        [(size, (values, keypoints))] = images
-        return Described(values, keypoints, np.array([size]), [len(values)])
+        values, keypoints = zip(*(image.arrays for image in images), strict=True)
+        sizes = np.array([image.size for image in images])
+        return Described(np.concatenate(values), np.concatenate(keypoints), sizes, list(map(len, values)))
 
 
 def _prepare(box: list[int], source: Source) -> Prepared:

@@ -42,7 +42,7 @@ PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from fvcli.extract.workers im
 def preparing(prepare: Preparer, processes: int) -> Iterator[BlockPreparer]:
     """A function for many threads to call at once. With no `processes`, it works in the calling thread."""
     if not processes:
-        _keep_freed_memory()
+        keep_freed_memory()
         yield partial(_prepare_each, prepare)
         return
     idle: SimpleQueue[socket.socket] = SimpleQueue()
@@ -94,7 +94,7 @@ def _process() -> Iterator[socket.socket]:
 
 def serve() -> None:
     """The whole life of such a process."""
-    _keep_freed_memory()
+    keep_freed_memory()
     line = socket.socket(fileno=0)
     with quiet_decoders(), threadpool_limits(1), suppress(EOFError, ConnectionError):
         while True:
@@ -116,7 +116,7 @@ def _prepare_each(prepare: Preparer, sources: list[Source]) -> list[Prepared | F
     return results
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands freed memory back to the system, unless it has seen a larger block freed.
 
     Faulting it in again for every image would take a third of dense SIFT's time.
