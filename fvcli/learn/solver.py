@@ -18,6 +18,7 @@ TILE_VALUES = 1 << 18  # scores held at once
 MAX_STEPS = 100
 MAX_CONJUGATE_STEPS = 500
 MAX_HALVINGS = 30
+MAX_PRECONDITIONED_LENGTH = 512  # the principal axes of longer vectors cost more than they save
 
 
 class Space(ABC):
@@ -38,6 +39,10 @@ class Space(ABC):
     def add(self, coefficients: np.ndarray, items: slice, factors: np.ndarray) -> None:
         """Add X' factors to W, where X holds these items' vectors."""
 
+    def precondition(self, residual: Point, curvature: float) -> Point:
+        """Nearly the inverse Hessian times `residual`, if each item had this `curvature`; or no change."""
+        return residual
+
 
 class Primal(Space):
     """The coefficients are W itself. This suits many short vectors."""
@@ -45,6 +50,7 @@ class Primal(Space):
     def __init__(self, vectors: np.ndarray) -> None:
         self.vectors = vectors
         self.count, self.size = vectors.shape
+        self._axes = np.linalg.eigh(vectors.T @ vectors) if self.size <= MAX_PRECONDITIONED_LENGTH else None
 
     def image(self, coefficients: np.ndarray) -> np.ndarray:
         return coefficients
@@ -54,6 +60,17 @@ class Primal(Space):
 
     def add(self, coefficients: np.ndarray, items: slice, factors: np.ndarray) -> None:
         coefficients += self.vectors[items].T @ factors
+
+    def precondition(self, residual: Point, curvature: float) -> Point:
+        """That Hessian is 1 + curvature X'X, which is diagonal on the principal axes.
+
+        A table's columns may differ in scale by thousands, and plain conjugate gradients then crawl.
+        """
+        if self._axes is None:
+            return residual
+        scatters, axes = self._axes
+        coefficients = axes @ (axes.T @ residual.coefficients / (1 + curvature * abs(scatters[:, None])))
+        return Point(coefficients, coefficients, residual.intercepts / (1 + curvature * self.count))
 
 
 class Dual(Space):
@@ -126,10 +143,13 @@ class Problem:
 
     def scores(self, point: Point) -> Iterator[tuple[slice, np.ndarray]]:
         """x W + b for every item, a tile at a time."""
-        step = max(TILE_VALUES // self.loss.outputs, 1) if self.loss.separable else self.space.count
-        for start in range(0, self.space.count, step):
-            items = slice(start, start + step)
+        for items in self._tiles():
             yield items, self.space.scores(point.image, items) + point.intercepts
+
+    def _tiles(self) -> list[slice]:
+        count = self.space.count
+        step = max(TILE_VALUES // self.loss.outputs, 1) if self.loss.separable else count
+        return [slice(start, min(start + step, count)) for start in range(0, count, step)]
 
     def _objective(self, point: Point) -> float:
         loss = sum(self.loss.value(items, scores) for items, scores in self.scores(point))
@@ -167,21 +187,32 @@ class Problem:
     def _newton_step(self, gradient: Point, hessians: list[Hessian], objective: float) -> Point:
         """Solve Hessian step = -gradient: roughly while the minimum is far, and finely near it."""
         step = Point.zero(*gradient.coefficients.shape)
-        residual = direction = step.plus(-1, gradient)
-        squared = residual.dot(residual)
+        residual = step.plus(-1, gradient)
         # Cut the residual's length to a tenth. The Hessian is at least 1, so the residual hides a gain of
         # at most its square: where that could be much of the objective, cut it further.
-        enough = 0.01 * min(abs(squared), objective)
+        enough = 0.01 * min(abs(residual.dot(residual)), objective)
+        typical = self._typical_curvature(hessians)
+        direction = eased = self.space.precondition(residual, typical)
+        product = residual.dot(eased)
         for _ in range(MAX_CONJUGATE_STEPS):
-            if squared <= enough:
+            if residual.dot(residual) <= enough:
                 break
             bent = self._curvature(direction, hessians)
             curvature = direction.dot(bent)
             if curvature <= 0:  # a rounded kernel can be slightly indefinite
                 break
-            step = step.plus(squared / curvature, direction)
-            residual = residual.plus(-squared / curvature, bent)
-            before = squared
-            squared = residual.dot(residual)
-            direction = residual.plus(squared / before, direction)
+            step = step.plus(product / curvature, direction)
+            residual = residual.plus(-product / curvature, bent)
+            eased = self.space.precondition(residual, typical)
+            before, product = product, residual.dot(eased)
+            direction = eased.plus(product / before, direction)
         return step
+
+    def _typical_curvature(self, hessians: list[Hessian]) -> float:
+        """C times the mean of the Hessian's diagonal, by its product with a fixed pattern of signs."""
+        random = np.random.default_rng(0)
+        total = 0.0
+        for items, hessian in zip(self._tiles(), hessians, strict=True):
+            signs = np.sign(random.random((items.stop - items.start, self.loss.outputs)) - 0.5)
+            total += np.vdot(signs, hessian(signs))
+        return self.strength * max(total, 0) / (self.space.count * self.loss.outputs)

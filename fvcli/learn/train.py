@@ -10,7 +10,7 @@ import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.encode.vectors import Vectors
-from fvcli.engine.executor import Executor, Machine
+from fvcli.engine.executor import Executor, Machine, one_blas_thread
 from fvcli.errors import FvError, UsageError, located
 from fvcli.learn.cross_validation import STRENGTHS, CrossValidation
 from fvcli.learn.head import Head
@@ -90,7 +90,8 @@ def train(vectors: Vectors, targets: Targets, options: HeadOptions, machine: Mac
         machine = replace(machine, backend=machine.backend.in_double())
     held, task_bytes = _memory(vectors, loss.outputs, dual, machine)
     machine.admit(held, task_bytes)
-    space = _dual(standard, machine, held) if dual else _primal(standard)
+    with one_blas_thread():
+        space = _dual(standard, machine, held) if dual else _primal(standard)
     report: dict[str, Any] = {"balanced": options.balance}
     with machine.executor(task_bytes, held=held) as executor:
         start = Point.zero(space.size, loss.outputs)
