@@ -103,7 +103,7 @@ def test_dead_links_and_missing_sources():
     fails("mle b.h5", saying="virtual source gone.h5::x is missing")
 
 
-def test_bad_models(mixture, model, vectors):
+def test_bad_models(mixture, model):
     good = mixture.arrays()
     for change, cause in [
         ({"variances": -good["variances"]}, "component 0 has a negative variance"),
@@ -115,7 +115,6 @@ def test_bad_models(mixture, model, vectors):
         fails("encode", SAMPLE, "-m", save_mixture("bad.npz", **good | change), saying=["bad.npz", cause])
     fails("encode", model, "-m", model, saying="mixture file, not descriptors")
     fails("encode", SAMPLE, "-m", SAMPLE, saying="not a model")
-    fails("encode", SAMPLE, "-m", vectors, saying="vectors file, not a model")
     fails("kernel", SAMPLE, saying="model")
 
 

@@ -55,6 +55,8 @@ _tables: dict[Source, Container] = {}  # a table holds nothing open, and is too 
 def recognise(source: Source) -> type[Container] | None:
     """The container of a file of arrays. Text tables have no mark to know them by."""
     head = head_of(source)
+    if source.name.endswith((".csv", ".tsv")) and b"\0" not in head:  # as it says, and one of thousands
+        return None
     return next((container for container in CONTAINERS if container.recognises(head, source)), None)
 
 

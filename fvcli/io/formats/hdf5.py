@@ -24,7 +24,6 @@ from fvcli.io.arrays import (
     natural,
     not_plain,
     require_bytes,
-    suffix,
 )
 from fvcli.io.formats.hdf5_storage import load_filters, open_file, storage_problem
 from fvcli.io.source import Source, corrupt
@@ -46,8 +45,6 @@ class Hdf5(Container):
     @staticmethod
     def recognises(head: bytes, source: Source) -> bool:
         # A user block may come first, of 512 bytes or any greater power of two.
-        if suffix(source.name) == ".csv":  # one of thousands, which are not worth a search
-            return head.startswith(MAGIC)
         places = [0, *(1 << power for power in range(9, source.size.bit_length()))]
         with source.open() as file:
             return any(os.pread(file.fileno(), len(MAGIC), place) == MAGIC for place in places)

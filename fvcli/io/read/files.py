@@ -25,6 +25,16 @@ class Version(NamedTuple):
         return cls(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
+def _status(name: str) -> os.stat_result:
+    try:
+        return os.fstat(0) if name == "-" else os.stat(name)
+    except OSError as error:
+        if not os.path.islink(name):
+            raise
+        remedy = "Restore its target, or remove the link."
+        raise FvError(f"it is a dead link to {os.readlink(name)}", remedy) from error
+
+
 class Files:
     """Finds a job's inputs, keeps its spooled pipes alive, and knows every file that it has read."""
 
@@ -42,10 +52,7 @@ class Files:
         if name == "-" and (sys.stdin is None or sys.stdin.isatty()):
             raise UsageError("- reads standard input, which is a terminal", "Pipe a file in, or name one.")
         with reading(name):
-            if os.path.islink(name) and not os.path.exists(name):
-                remedy = "Restore its target, or remove the link."
-                raise FvError(f"it is a dead link to {os.readlink(name)}", remedy)
-            status = os.fstat(0) if name == "-" else os.stat(name)
+            status = _status(name)
             if as_input:
                 self._identities.add((status.st_dev, status.st_ino))
             if name != "-" and stat.S_ISREG(status.st_mode):

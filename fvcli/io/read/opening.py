@@ -16,7 +16,7 @@ from fvcli.errors import FvError, UsageError, listing, located
 from fvcli.io.arrays import Coded, Stored
 from fvcli.io.cells import cleaned
 from fvcli.io.containers import is_result, open_container, require_whole
-from fvcli.io.formats.text_table import TextTable
+from fvcli.io.formats.text_table import TextTable, has_suffix
 from fvcli.io.read.arguments import Entry, expand, read_list
 from fvcli.io.read.axes import check_layout, possible_layouts, settle
 from fvcli.io.read.beside import Annotator, label_items, label_rows
@@ -121,10 +121,11 @@ class _Opening:
     def _find(self, entry: Entry) -> list[Found]:
         """The file's arrays that hold items, each with the layouts that it may have."""
         catalog = self.catalog
-        source = replace(self.files.find(entry.path, as_input=not entry.in_folder), columns=self.columns)
+        may_be_result = entry.in_folder and not has_suffix(entry.path)
+        source = replace(self.files.find(entry.path, as_input=not may_be_result), columns=self.columns)
         with reading(source.name):
             container = open_container(source)
-            if entry.in_folder:
+            if may_be_result:
                 if is_result(container):  # not counted as an input, so that a second run may replace it
                     catalog.account.companions[source.name] = None
                     return []
