@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import asdict
+from itertools import product
 
 import numpy as np
 import pytest
@@ -40,18 +41,19 @@ def test_the_kernels_give_the_results_of_float64():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.parametrize("rough", [False, True])
-@pytest.mark.parametrize("target", SHARED_BYTES)
-def test_the_kernels_compile_within_the_shared_memory(target, rough, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    ("target", "rough", "value_bytes"), [*product(SHARED_BYTES, [False, True], [4]), (89, False, 8)]
+)
+def test_the_kernels_compile_within_the_shared_memory(target, rough, value_bytes, monkeypatch, tmp_path):
     triton = pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget
 
-    from fvcli.backends.cuda.fit import LAUNCH, Tiles
+    from fvcli.backends.cuda.fit import Tiles, launch_options
     from fvcli.backends.cuda.kernels import far_kernel, score_kernel, sum_kernel
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     types = {
-        "FAR": "*i64",
+        "VALUES": f"*fp{8 * value_bytes}", "FAR": "*i64",
         "far_count": "i32",
         "COEFFICIENTS": "*fp16",
         "SHARES": "*fp16" if rough else "*fp32",
@@ -68,7 +70,7 @@ def test_the_kernels_compile_within_the_shared_memory(target, rough, monkeypatch
             (at,): [["tt.divisibility", 16]] for at, kind in enumerate(signature.values()) if "*" in kind
         }
         source = triton.compiler.ASTSource(kernel, signature, constants, aligned)
-        compiled = triton.compile(source, GPUTarget("cuda", target, 32), LAUNCH)
+        compiled = triton.compile(source, GPUTarget("cuda", target, 32), launch_options(value_bytes))
         assert kernel is far_kernel or "mma" in compiled.asm["ptx"]  # tensor cores
         assert compiled.metadata.shared <= SHARED_BYTES[target]
 

@@ -22,7 +22,6 @@ LOG2_E = math.log2(math.e)
 MIN_CAPABILITY = (8, 0)  # Triton's own minimum
 SEGMENT = 1024  # rows, added in float32 before their sums move to float64
 COEFFICIENT_UNIT = 16  # as in kernels.py
-LAUNCH = {"num_warps": 4, "num_stages": 3}
 # The kernels keep 22 bits of an expanded square, which cancels by a component's reach (see diagonal.py).
 MAX_REACH = 2e6  # moves that component's scores by half a nat
 MEAN_REACH = 4000  # beyond what the columns alone give: it moves the mean log-likelihood by 0.001
@@ -51,6 +50,11 @@ class Tiles(NamedTuple):
             summing=sums | {"BN": 32, "BK": min(score_components, 64), "ROUGH": rough},
             far=sums | {"BN": 64},
         )
+
+
+def launch_options(value_bytes: int) -> dict[str, int]:
+    """A stage is a tile fetched ahead. Three in float64 would overflow a consumer card's shared memory."""
+    return {"num_warps": 4, "num_stages": 3 if value_bytes <= 4 else 2}
 
 
 def has_kernels(device: str) -> bool:
@@ -164,8 +168,8 @@ class KernelScorer:
         return sums.sum(dim=0, dtype=torch.float64) * heaviest, weights @ totals.double()
 
 
-def _launch(kernel: Any, programs: int, constants: dict[str, Any], *arguments: Tensor | int) -> None:
+def _launch(kernel: Any, programs: int, constants: dict[str, Any], values: Tensor, *others: Any) -> None:
     try:
-        kernel[(programs,)](*arguments, **constants, **LAUNCH)
+        kernel[(programs,)](values, *others, **constants, **launch_options(values.element_size()))
     except Exception as error:  # Triton passes on those of the compiler, the driver and the file system
         raise KernelsFailed(str(error)) from error
