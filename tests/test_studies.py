@@ -1,6 +1,7 @@
 """evaluate and predict on studies as they come: given splits, missing labels, copies and survival."""
 
 import csv
+import json
 from pathlib import Path
 
 import h5py
@@ -166,6 +167,9 @@ def test_predict_leaves_out_the_groups_that_training_saw(patients):
     assert figures["accuracy"] < 0.75
     nothing = report("predict x.npy --labels y.csv --select 'x/[1-7][13579]' -m c.h5 --json")
     assert (nothing["items"], nothing["accuracy"]) == (0, None)
+    write_table("bare.csv", name=[f"x/{i}" for i in range(160)], label=patients % 2)
+    assert "training had groups" in run("predict x.npy --labels bare.csv -m c.h5 --json -o f.json").stderr
+    assert json.loads(Path("f.json").read_text())["items"] == 120
 
 
 def test_missing_labels_and_empty_items_take_no_part():

@@ -7,7 +7,7 @@ from fvcli.cli.options.output import job_for, output_group
 from fvcli.cli.options.vector import model_option
 from fvcli.errors import FvError, UsageError
 
-JSON = flag("--json", "Print the figures as JSON. The table then needs -o FILE.")
+JSON = flag("--json", "Print the figures as JSON. The table then needs -o FILE.csv.")
 
 
 @command(
@@ -40,7 +40,9 @@ def predict(
     from fvcli.upstream import Inputs
 
     source = Inputs(inputs, input_options(reading), describing)
-    with job_for("table", writing, running) as job:
+    target = writing.get("output", "-")
+    only_figures = writing["json"] and (target == "-" or target.lower().endswith(".json"))
+    with job_for("report" if only_figures else "table", writing, running) as job:
         pipeline = Pipeline.load(job.files, model)
         job.start()  # so that a taken name is refused before any image is read
         if pipeline.head:
@@ -58,10 +60,10 @@ def predict(
             predictions = predict_with_classes(fitted, catalog, job.machine)
 
         output = job.start()
-        if not (writing["json"] and output.target == "-"):
+        if not only_figures:
             predictions.write(output)
         figures = predictions.figures(source.reading)
         if writing["json"]:
             if figures is None:
                 raise FvError("--json prints figures, which need the true answers", "Add --labels FILE.")
-            write_json(Output("-", "json"), figures)
+            write_json(output if only_figures else Output("-", "json"), figures)

@@ -19,13 +19,13 @@ from fvcli.fit.outliers import far_names, warn_of_far_items
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.labels import require_distinct, sort_labels
-from fvcli.io.read.options import LabelOptions
+from fvcli.io.read.options import NONE, LabelOptions
 from fvcli.io.write.publish import Output
 from fvcli.io.write.readable import aligned
 from fvcli.io.write.tables import Column, write_table
 from fvcli.learn.head import Head
 from fvcli.learn.likelihoods import item_likelihoods
-from fvcli.learn.losses import LOSSES
+from fvcli.learn.losses import LOSSES, Figures
 from fvcli.learn.marks import SHORT, group_mark, piece_bytes, piece_items, vector_marks
 from fvcli.learn.report import figure_words
 from fvcli.learn.targets import events_of, is_empty, left_out_words
@@ -44,6 +44,7 @@ class Predictions:
     classes: tuple[str, ...]
     loss: str = "logistic"
     seen: np.ndarray | None = None  # (items,) whether training saw the item, a copy of it, or its group
+    trained_by_group: bool = False
 
     @property
     def answered(self) -> np.ndarray:
@@ -79,6 +80,9 @@ class Predictions:
         places = places[self.answered[places]]
         if self.classes and (unknown := sorted(set(table.labels or []) - {"", *self.classes})):
             require_distinct([*self.classes, *unknown], options)  # or `Cat` would count against `cat`
+        if self.trained_by_group and not table.groups and options.groups != NONE:
+            risk = "so the figures may count a group that it saw. Give their column with --groups"
+            log.warning("training had groups and these items have none, %s", risk)
         fair = self._unseen(places)
         left_out["seen"] = len(places) - len(fair)
         counts = {"items": len(fair), "left_out": left_out}
@@ -89,15 +93,20 @@ class Predictions:
         scored = table.take(fair)
         truth = scored.labels or []
         figures = LOSSES[self.loss].of(truth, events_of(scored), self.classes).figures(self.scores[fair])
-        lines = [f"{figure_words(figures, decimals=2)} on {len(fair)} items{left_out_words(left_out)}"]
-        if self.classes:
-            predicted = [self.classes[best] for best in self.scores[fair].argmax(axis=1)]
-            right = sum(true == guess for true, guess in zip(truth, predicted, strict=True))
-            first, *others = figure_words(figures, decimals=2).split(", ")
-            lines = [", ".join([f"{first} ({right} of {len(fair)})", *others]) + left_out_words(left_out)]
-            lines += _confusion(truth, predicted, self.classes)
-        log.info("%s", "\n".join(lines))
+        self._report(figures, truth, self.scores[fair], left_out_words(left_out))
         return figures | counts
+
+    def _report(self, figures: Figures, truth: list[str], scores: np.ndarray, left_out: str) -> None:
+        if not self.classes:
+            log.info("%s on %d items%s", figure_words(figures, decimals=2), len(truth), left_out)
+            return
+        predicted = [self.classes[best] for best in scores.argmax(axis=1)]
+        right = sum(true == guess for true, guess in zip(truth, predicted, strict=True))
+        accuracy = f"accuracy {right / len(truth):.2%} ({right} of {len(truth)})"
+        others = figure_words(figures | {"accuracy": None}, decimals=2)
+        log.info(
+            "%s", "\n".join([f"{accuracy}, {others}{left_out}", *_confusion(truth, predicted, self.classes)])
+        )
 
     def _unseen(self, places: np.ndarray) -> np.ndarray:
         """Those of the `places` that make a fair test."""
@@ -106,17 +115,14 @@ class Predictions:
         seen = places[self.seen[places]]
         groups = {self.table.groups[place] for place in seen} - {""} if self.table.groups else set()
         if groups:
-            remark = "the figures leave out %d items of %d groups that training saw"
-            log.warning(remark, len(seen), len(groups))
-        elif len(seen) < len(places):
-            remark = (
-                "%d of these %d items are training items or copies of them, and the figures leave them out"
-            )
-            log.warning(remark, len(seen), len(places))
-        else:  # nobody takes this for a test, and it shows whether training could fit them
             log.warning(
-                "all %d items are training items, so the figures show the fit and are no test", len(seen)
+                "the figures leave out %d items of %d groups that training saw", len(seen), len(groups)
             )
+        elif len(seen) < len(places):
+            which = f"{len(seen)} of these {len(places)} items are training items or copies of them"
+            log.warning("%s, and the figures leave them out", which)
+        else:  # nobody takes this for a test, and it shows whether training could fit them
+            log.warning("all are training items, so the figures show the fit and are no test")
             return places
         return places[~self.seen[places]]
 
@@ -130,7 +136,7 @@ def predict_with_head(head: Head, files: list[Vectors], machine: Machine) -> Pre
     held = head.coefficients.nbytes + 32 * len(table) * len(head.intercepts)
     scores = np.concatenate([head_scores(head, vectors, machine, held) for vectors in files])
     seen = np.concatenate([_seen(head, vectors, machine) for vectors in files]) if table.labels else None
-    predictions = Predictions(table, scores, head.classes, head.loss, seen)
+    predictions = Predictions(table, scores, head.classes, head.loss, seen, bool(head.training_groups))
     _warn_of_empty(table.names, ~predictions.answered)
     return predictions
 
