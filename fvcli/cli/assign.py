@@ -13,13 +13,14 @@ MODEL = [
     flag("--per-item", "Write a line for each item, with its components' shares."),
 ]
 APART = Group(
-    "For a classifier that does not hold its stages",
+    "Stages in other files",
     [
         option("--classifier", "That classifier, with its model as -m.", metavar="FILE", type=FILE),
         option("--pca", "The PCA that reduced its vectors, if any.", metavar="FILE", type=FILE),
         *VECTOR.only("reference").options,
     ],
     "apart",
+    brief=True,
 )
 
 

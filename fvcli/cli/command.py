@@ -6,6 +6,7 @@ import inspect
 import logging
 import math
 import re
+import textwrap
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ class Group(NamedTuple):
     title: str
     options: list[click.Option]
     argument: str | None = None
+    brief: bool = False  # few people need these, so --help only names them, and --help-all explains
 
     def without(self, *names: str) -> Group:
         return self._replace(options=[option for option in self.options if option.name not in names])
@@ -80,15 +82,29 @@ MESSAGES = [
 ]
 
 
+def _show_all(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked:
+        click.echo(full_help(ctx))
+        ctx.exit()
+
+
+def full_help(ctx: click.Context) -> str:
+    ctx.meta[HELP_ALL.opts[0]] = True
+    return ctx.get_help()
+
+
+HELP_ALL = click.Option(["--help-all"], is_flag=True, is_eager=True, expose_value=False, callback=_show_all)
+
+
 class Command(click.Command):
     def __init__(
         self, function: Callable[..., None], arguments: list[click.Argument], groups: list[Group]
     ) -> None:
-        self.groups = [*groups, Group("Messages", MESSAGES)]
+        self.groups = [*groups, Group("Messages", MESSAGES, brief=True)]
         options = [option for group in self.groups for option in group.options]
         text, _, self._example = inspect.cleandoc(function.__doc__ or "").partition("\n\nExample:")
         name = function.__name__.replace("_", "-")
-        super().__init__(name, callback=self._run, params=[*arguments, *options], help=text)
+        super().__init__(name, callback=self._run, params=[*arguments, *options, HELP_ALL], help=text)
         self._function = function
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -116,10 +132,20 @@ class Command(click.Command):
         formatter.write(f"\nExample:{self._example}\n")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        brief = [group for group in self.groups if group.brief and HELP_ALL.opts[0] not in ctx.meta]
         for group in self.groups:
-            records = filter(None, (option.get_help_record(ctx) for option in group.options))
-            with formatter.section(group.title):
-                formatter.write_dl([(names, _without_range(text)) for names, text in records], col_max=26)
+            if group not in brief:
+                records = filter(None, (option.get_help_record(ctx) for option in group.options))
+                with formatter.section(group.title):
+                    formatter.write_dl([(names, _without_range(text)) for names, text in records], col_max=26)
+        if brief:
+            with formatter.section("More, which --help-all explains"):
+                for group in brief:
+                    names = " ".join(option.opts[-1] for option in group.options)
+                    lines = textwrap.wrap(
+                        f"{group.title}: {names}", formatter.width - 4, break_on_hyphens=False
+                    )
+                    formatter.write("  " + "\n    ".join(lines) + "\n")
 
 
 def _require_one_standard_input(values: dict[str, Any]) -> None:

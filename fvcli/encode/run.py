@@ -73,9 +73,11 @@ def vector_pieces(
         yield from (vectors for _, vectors in encoder.vectors(items, blocks, machine))
         return
     # Each task encodes what it has just described, so the descriptors are never written.
-    image_bytes = encoder.batch_bytes(int(items.table.get("counts").max(initial=0)))
+    block_rows = items.block_images * int(items.table.get("counts").max(initial=0))
+    vector_bytes = items.block_images * encoder.recipe.length * encoder.dtype.itemsize
+    block_bytes = encoder.batch_bytes(block_rows) + vector_bytes
     far: list[str] = []
-    with closing(items.batches(machine, partial(_encode_images, encoder), image_bytes)) as results:
+    with closing(items.batches(machine, partial(_encode_images, encoder), block_bytes)) as results:
         for places, (vectors, is_far) in results:
             far += [items.table.names[place] for place in compress(places, is_far)]
             yield vectors

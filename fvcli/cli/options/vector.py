@@ -9,12 +9,16 @@ from fvcli.cli.options.declared import declared_option
 from fvcli.encode import options as choices
 
 PRESET = option(
-    "--preset", "Sets the options below; each overrides it.  [default: auto]", type=choice(*choices.PRESETS)
+    "--preset",
+    "The recipe. Each other vector option overrides it.  [default: auto]",
+    type=choice(*choices.PRESETS),
 )
 REFERENCE = option(
     "--reference", "Descriptors for the empirical information.", metavar="INPUT", multiple=True, type=FILE
 )
-VECTOR = Group("Vector", [PRESET, *map(declared_option, choices.CLI_OPTIONS.values()), REFERENCE], "vector")
+VECTOR = Group(
+    "Vector", [PRESET, *map(declared_option, choices.CLI_OPTIONS.values()), REFERENCE], "vector", brief=True
+)
 
 
 def model_option(help: str, required: bool = True) -> click.Option:
