@@ -226,7 +226,7 @@ class Squared(Loss):
 
     @classmethod
     def of(cls, labels: list[str], events: np.ndarray | None = None, classes: tuple[str, ...] = ()) -> Loss:
-        values = _as_numbers(labels, "Name a column of numbers with --label-column.")
+        values = _as_numbers(labels)
         return cls(np.ones(len(values)), values, float(values.mean()), float(values.std()))
 
     def check(self) -> None:
@@ -278,7 +278,7 @@ class Cox(Loss):
 
     @classmethod
     def of(cls, labels: list[str], events: np.ndarray | None = None, classes: tuple[str, ...] = ()) -> Loss:
-        times = _as_numbers(labels, "Name the column of times with --label-column.")
+        times = _as_numbers(labels)
         if (times < 0).any():
             raise FvError(f"a survival time is negative: {times.min():g}", "Mend it, or leave it blank.")
         return cls(np.ones(len(times)), times, np.asarray(events, bool))
@@ -376,8 +376,9 @@ class RiskSets:
 LOSSES: dict[str, type[Loss]] = {"logistic": Logistic, "squared": Squared, "cox": Cox}
 
 
-def _as_numbers(labels: list[str], remedy: str) -> np.ndarray:
+def _as_numbers(labels: list[str]) -> np.ndarray:
     if words := [repr(label) for label in dict.fromkeys(labels) if not is_number(label)]:
+        remedy = "Write them plainly, as 1234.5, or name another --label-column."
         raise FvError(f"a regressor needs numbers, and the labels include {listing(words, 3)}", remedy)
     values = np.array([float(label) for label in labels])
     if abs(values).max() > MAX_NUMBER:
