@@ -39,7 +39,8 @@ STORED_IMAGES = IMAGES._replace(
     options=[
         option("--network", "Where the file's network is now.", metavar="NAME|FOLDER"),
         *IMAGES.only("size", "bits").options,
-    ]
+    ],
+    brief=True,
 )
 PRECISION = option(
     "--precision", "On a GPU, auto is mixed float16, and double is float32.", type=choice(*PRECISIONS)

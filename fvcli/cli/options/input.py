@@ -7,10 +7,10 @@ from dataclasses import Field, fields
 
 import click
 
-from fvcli.cli.command import FILE, Given, Group, choice, flag, option
+from fvcli.cli.command import FILE, Given, Group
+from fvcli.cli.options.declared import declared_option
 from fvcli.errors import UsageError
 from fvcli.io.read.options import InputOptions, LabelOptions
-from fvcli.options import type_name
 
 
 def _grid(text: str) -> tuple[int, int]:
@@ -36,19 +36,20 @@ def _key(text: str) -> str:
     return text
 
 
-PARSERS = {"labels": FILE, "grid": _grid, "names": _names, "key": _key}
+FROM_ZERO = click.IntRange(0)
+PARSERS = {
+    "labels": FILE,
+    "grid": _grid,
+    "names": _names,
+    "key": _key,
+    "drop_rows": FROM_ZERO,
+    "header": FROM_ZERO,
+}
 
 
 def _declared(field: Field) -> click.Option:
-    """The option for a field of InputOptions. It has no default, so that a stored one can stand."""
-    names = f"--{field.name.replace('_', '-')}"
-    about = field.metadata
-    if type_name(field) == "bool":
-        return flag(names, about["help"])
-    if about["choices"]:
-        return option(names, about["help"], type=choice(*about["choices"]))
-    parsed = click.IntRange(0) if type_name(field) == "int" else PARSERS.get(field.name, str)
-    return option(names, about["help"], metavar=about["metavar"], type=parsed, multiple=field.default == ())
+    parser = {"type": PARSERS[field.name]} if field.name in PARSERS else {}
+    return declared_option(field, multiple=field.default == (), **parser)
 
 
 _ALL = Group("", list(map(_declared, fields(InputOptions))), "reading")
@@ -57,7 +58,7 @@ _OF_STUDIES = ("event_column", "censored_column", "fold_column")
 
 LABELS = _ALL.only(*_OF_ITEMS).without(*_OF_STUDIES)._replace(title="Items and labels")
 STUDY = _ALL.only(*_OF_STUDIES)._replace(title="Survival and folds")
-ROWS = _ALL.without(*_OF_ITEMS)._replace(title="Reading rows")
+ROWS = _ALL.without(*_OF_ITEMS)._replace(title="Reading rows", brief=True)
 
 
 def input_options(reading: Given) -> InputOptions:
