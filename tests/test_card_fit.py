@@ -53,7 +53,8 @@ def test_the_kernels_compile_within_the_shared_memory(target, rough, value_bytes
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     types = {
-        "VALUES": f"*fp{8 * value_bytes}", "FAR": "*i64",
+        "VALUES": f"*fp{8 * value_bytes}",
+        "FAR": "*i64",
         "far_count": "i32",
         "COEFFICIENTS": "*fp16",
         "SHARES": "*fp16" if rough else "*fp32",
