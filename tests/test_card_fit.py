@@ -162,5 +162,5 @@ def test_the_cards_survey_is_the_cpus(weighted):
 
     rows = Rows(clusters(500).round(1), np.arange(500.0) % 3 if weighted else None)
     device = choose_backend("cuda").device
-    found = card._survey(Rows(*(None if array is None else to_device(array, device) for array in rows)))
-    assert_equal(asdict(found), asdict(Survey.of(rows)))
+    found = card._extremes(Rows(*(None if array is None else to_device(array, device) for array in rows)))
+    assert_equal(asdict(found), asdict(Survey.of(rows, probe=False)))

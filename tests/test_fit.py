@@ -234,3 +234,13 @@ def test_arcsinh_comes_before_the_pca_and_stays_in_the_model():
     for name in ("raw.gmm.h5", "again.h5"):
         assert_allclose(load(name)["log_likelihood"][-1], load("by_hand.gmm.h5")["log_likelihood"][-1])
     fails("fit-gmm raw.npy --init raw.gmm.h5 --arcsinh 150 -o b.h5", saying="arcsinh = 5", status=2)
+
+
+def test_a_few_probed_blocks_give_the_floor_of_all(monkeypatch):
+    random = np.random.default_rng(0)
+    rows = np.column_stack([random.normal(size=80_000).clip(0), random.integers(3, size=80_000)])
+    start = Diagonal(np.ones(2) / 2, np.array([[0.0, 0], [1, 1]]), np.array([[1e-6, 1e-6], [1, 1]]))
+    expected = fit(rows, init=start, max_iter=1)
+    monkeypatch.setattr("fvcli.fit.passes.MAX_PROBED_BLOCKS", 2)
+    assert expected.report["floored"] == 2
+    assert_allclose(fit(rows, init=start, max_iter=1).mixture.variances, expected.mixture.variances)

@@ -21,7 +21,7 @@ from fvcli.backends.cuda.fit import KernelScorer, KernelsFailed, has_kernels
 from fvcli.backends.cuda.vectors import preprocessor
 from fvcli.batch import Rows
 from fvcli.engine import plan
-from fvcli.fit.floor import Survey, probe_places
+from fvcli.fit.floor import Survey
 from fvcli.fit.kmeans import weights_of
 from fvcli.fit.moves import MAX_DEVIATIONS, DiagonalHalves, Members, Splits, TopTwo, fit_halves
 from fvcli.fit.passes import Passes
@@ -41,7 +41,6 @@ MAX_SCORES = 1 << 26  # rows x components, at once
 CPU_SHARE = 1 / 32  # of those, on PyTorch's CPU device, whose memory is the job's
 KEPT_SHARE = 0.5  # of the card's free memory, for rows that stay
 MIN_KERNEL_WORK = 2e9  # rows x parameters: under this, a whole fit takes less time than compiling them
-SURVEY_PROBES = 32
 NARROW_TYPES = (torch.uint8, torch.int8, torch.int16, torch.float16, torch.float32)  # float32 holds them
 
 
@@ -116,12 +115,8 @@ class CardPasses(Passes):
         self._prepare_chunk = prepare_chunk
         self.attempt(prepare_kept)
 
-    def survey(self, reserved: int = 0) -> Survey:
-        """A probe costs the host more than a chunk costs the card, so large data gets fewer than on a CPU."""
-        if len(self.blocks) <= 2 * SURVEY_PROBES:  # the CPU's own probes are cheap, and give its very floor
-            return super().survey(reserved=self.executor.spare_memory)
-        length = self._rows // SURVEY_PROBES
-        return self.attempt(lambda: total(map(_survey, _split(self._each("read"), length))))
+    def _extremes(self, reserved: int) -> Survey:
+        return self.attempt(lambda: total(map(_extremes, self._each("read"))))
 
     def moments(self, mixture: Gaussians, title: str, rough: bool = False) -> Moments:
         moments = None
@@ -278,20 +273,16 @@ class CardStarter(Starter):
         return _split(self._batches[:1], _rows_within(CHUNK_VALUES, row_values, self.backend.device))
 
 
-def _survey(rows: Any) -> Survey:
+def _extremes(rows: Any) -> Survey:
+    """As `Survey.of` with no probe."""
     if rows.weights is not None:
         rows = rows.take(rows.weights > 0)
     count, dims = rows.values.shape
     if not count:
         return Survey.of(Rows(np.empty((0, dims))))
-    probe = rows.values[to_device(probe_places(count, dims), rows.values.device)]
-    extremes = torch.stack([rows.values.amin(dim=0), rows.values.amax(dim=0)])
-    low, high, *probed = _array(torch.cat([extremes, probe]).double())
-    if rows.weights is None:
-        return Survey.from_probe(np.array(probed), low, high, float(count), 1.0)
-    return Survey.from_probe(
-        np.array(probed), low, high, float(rows.weights.sum()), float(rows.weights.min())
-    )
+    low, high = _array(torch.stack([rows.values.amin(dim=0), rows.values.amax(dim=0)]).double())
+    weight, lightest = (count, 1) if rows.weights is None else (rows.weights.sum(), rows.weights.min())
+    return Survey(low, high, np.full(dims, np.inf), float(weight), float(lightest))
 
 
 def _rows_within(values: int, row_values: int, device: str) -> int:

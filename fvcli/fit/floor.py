@@ -42,28 +42,33 @@ class Survey:
     piled: np.ndarray | float = 0.0  # the weight of the pieces in which many rows share one value
 
     @classmethod
-    def of(cls, rows: Rows) -> Survey:
+    @np.errstate(over="ignore", invalid="ignore")  # `check` reports values that large or that small
+    def of(cls, rows: Rows, probe: bool = True) -> Survey:
+        """With no `probe`, it has only the extremes and the weights."""
         if rows.weights is not None:
             rows = rows.take(rows.weights > 0)
         count, dims = rows.values.shape
+        nothing = np.full(dims, np.inf)
         if not count:
-            nothing = np.full(dims, np.inf)
             return cls(low=nothing, high=-nothing, step=nothing, weight=0.0, lightest=np.inf)
         values = rows.values.astype(np.promote_types(rows.values.dtype, "f4"), copy=False)
         low, high = values.min(axis=0).astype(np.float64), values.max(axis=0).astype(np.float64)
-        lightest = 1.0 if rows.weights is None else float(rows.weights.min())
-        return cls.from_probe(values[probe_places(count, dims)], low, high, rows.total, lightest)
-
-    @classmethod
-    @np.errstate(over="ignore", invalid="ignore")  # `check` reports values that large or that small
-    def from_probe(
-        cls, probe: np.ndarray, low: np.ndarray, high: np.ndarray, weight: float, lightest: float
-    ) -> Survey:
-        """From a few rows (N, D) of some that have these extremes and weights."""
-        ordered = np.sort(probe, axis=0).astype(np.float64)
+        weight, lightest = rows.total, 1.0 if rows.weights is None else float(rows.weights.min())
+        if not probe:
+            return cls(low, high, nothing, weight, lightest)
+        # Evenly spaced rows would miss a column that repeats with their period, as positions do.
+        size = min(max(PROBE_VALUES // dims, MIN_PROBE_ROWS), count)
+        places = np.random.default_rng(0).choice(count, size, replace=False)
+        ordered = np.sort(values[places], axis=0).astype(np.float64)
         step = _gaps(ordered).min(axis=0, initial=np.inf)
-        crowding, piled = weight * _peak_density(ordered), weight * _has_pile(ordered)
-        return cls(low, high, step, weight, lightest, crowding, piled)
+        return cls(
+            low, high, step, weight, lightest, weight * _peak_density(ordered), weight * _has_pile(ordered)
+        )
+
+    def with_probes_of(self, part: Survey) -> Survey:
+        """As if all its rows lay as those of `part` do."""
+        scale = self.weight / (part.weight or 1)
+        return replace(self, step=part.step, crowding=part.crowding * scale, piled=part.piled * scale)
 
     def __add__(self, other: Survey) -> Survey:
         return Survey(
@@ -154,12 +159,6 @@ class Survey:
         """
         widths = self.high - self.low
         return np.clip(self.step, np.finfo(np.float64).eps * widths, widths) ** 2 / (2 * np.pi)
-
-
-def probe_places(count: int, dims: int) -> np.ndarray:
-    """Evenly spaced rows would miss a column that repeats with their period, as positions do."""
-    size = min(max(PROBE_VALUES // dims, MIN_PROBE_ROWS), count)
-    return np.random.default_rng(0).choice(count, size, replace=False)
 
 
 def _gaps(ordered: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +29,8 @@ Result = TypeVar("Result")
 # How many D x D matrices exist at once: in the running sum, and in a task and its queue.
 SUM_MATRICES = 2
 TASK_MATRICES = 4
+MAX_PROBED_BLOCKS = 64  # a probe holds the GIL, and more of them tell the floor nothing new
+PIECES_AT_ONCE = 4  # whose sums become moments together, which holds the GIL too
 
 
 class Passes(ExitStack):
@@ -78,8 +81,14 @@ class Passes(ExitStack):
 
     def survey(self, reserved: int = 0) -> Survey:
         """The first pass. It leaves `reserved` bytes of the cache's room free."""
+        whole = self._extremes(reserved)
+        probed = self.blocks[:: -(-len(self.blocks) // MAX_PROBED_BLOCKS)]
+        task = partial(_probe, replace(self._loader, room=0))  # it reads only part of a block
+        return whole.with_probes_of(total(self.executor.map(task, probed)))
+
+    def _extremes(self, reserved: int) -> Survey:
         loader = replace(self._loader, room=max(self._loader.room - reserved, 0))
-        return total_over_blocks(self.executor, partial(_survey, loader), self.blocks, "read")
+        return total_over_blocks(self.executor, partial(_extremes, loader), self.blocks, "read")
 
     def moments(self, mixture: Gaussians, title: str, rough: bool = False) -> Moments:
         """The E step. A `rough` one rounds more, to save time."""
@@ -123,9 +132,15 @@ def _covariance(steps: Preprocess, block: plan.Block) -> Moments:
     return total(Moments.of_rows(steps.apply(rows, double=True), full=True) for rows in block.pieces())
 
 
-def _survey(loader: Loader, block: plan.Block) -> Survey:
-    return total(map(Survey.of, loader.pieces(block)))
+def _extremes(loader: Loader, block: plan.Block) -> Survey:
+    return total(Survey.of(rows, probe=False) for rows in loader.pieces(block))
+
+
+def _probe(loader: Loader, block: plan.Block) -> Survey:
+    return Survey.of(next(loader.pieces(block)))
 
 
 def _moments(loader: Loader, scorer: Scorer, block: plan.Block) -> Moments:
-    return scorer.moments(loader.pieces(block))
+    pieces = loader.pieces(block)
+    groups = iter(lambda: list(islice(pieces, PIECES_AT_ONCE)), [])
+    return total(scorer.parallel_moments(group, map) for group in groups)
