@@ -188,7 +188,8 @@ PEAKS = {
     "fit-classifier v.h5 -C 1": [(vectors, 30_000, 64, 1000)],
     "fit-regressor v.h5 -C 1": [(vectors, 4000, 8192, 1000)],
     "predict images -m x.classifier.h5 --size 1000": [
-        (images, 8, 1000), (Path("y.txt").write_text, "a\nb\n" * 4),
+        (images, 8, 1000),
+        (Path("y.txt").write_text, "".join(f"{i}.png,c{i % 2}\n" for i in range(8))),
         (made_by, "extract images --labels y.txt --size 64 -o x.h5"), (made_by, "fit-gmm x.h5 -k 4 -o m.h5"),
         (made_by, "encode x.h5 -m m.h5"), (made_by, "fit-classifier x.fv.h5 -C 1"),
     ],

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from fvcli.mixture.preprocess import Preprocess
 
 FLOAT32 = np.dtype(np.float32)
 TILE = 256  # as in kernel.h
+SUMMED_PIECES = 4  # they are held until their moments have been checked
 # The relative error that the kernel's cuts aim at, in an improved vector. An EM step takes no square root,
 # and its rows' offsets do not cancel, so its moments come out far better than its looser figure.
 VECTOR_TOLERANCE = 1e-4
@@ -97,6 +99,12 @@ class NativeScorer(Scorer):
 
     def prepares(self, preprocess: Preprocess) -> bool:
         return preprocess.changes_rows and not preprocess.positions
+
+    def moments(self, pieces: Iterable[Rows]) -> Moments:
+        """Several pieces at a time, because making moments of their sums holds the GIL."""
+        rest = iter(pieces)
+        groups = iter(lambda: list(islice(rest, SUMMED_PIECES)), [])
+        return total(self.parallel_moments(group, map) for group in groups)
 
     def piece_moments(self, rows: Rows) -> Moments:
         return self.parallel_moments([rows], map)

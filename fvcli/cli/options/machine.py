@@ -20,6 +20,7 @@ MACHINE = Group(
         option("--scheduler", "Run on Dask: an address or a scheduler file.", metavar="ADDRESS"),
     ],
     "running",
+    brief=True,
 )
 
 
