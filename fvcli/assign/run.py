@@ -44,7 +44,8 @@ def assign(job: Job, inputs: Inputs, pipeline: Pipeline, label: str | None, refe
     model.check(catalog, positions=bool(encoder and encoder.recipe.options.cells > 1))
     catalog.require_unique_names()
     catalog.require_rows()
-    catalog.keep(_frame)
+    if catalog.skipping:  # a bad image_size must come to light before the table is laid out
+        catalog.keep(_frame)
     output = job.start()
     drop_unreadable(catalog, model.input_dims, job.machine, counts=model.mixture.discrete)
 
