@@ -152,9 +152,9 @@ def images(count, side):
     from PIL import Image
 
     Path("images").mkdir()
-    Image.fromarray(np.uint8(127 + 30 * normal(side, side))).save("images/0.png")
-    for i in range(1, count):
-        Path(f"images/{i}.png").hardlink_to("images/0.png")
+    pixels = np.uint8(127 + 30 * normal(side, side))
+    for i in range(count):
+        Image.fromarray(np.roll(pixels, i)).save(f"images/{i}.png", compress_level=0)
 
 
 def made_by(*arguments):
@@ -187,10 +187,10 @@ PEAKS = {
     "mle x.npy --per-item -o out.json": [(items, 10, 800, 768)],
     "fit-classifier v.h5 -C 1": [(vectors, 30_000, 64, 1000)],
     "fit-regressor v.h5 -C 1": [(vectors, 4000, 8192, 1000)],
-    "predict images -m x.classifier.h5 --size 1000": [
-        (images, 8, 1000),
-        (Path("y.txt").write_text, "".join(f"{i}.png,c{i % 2}\n" for i in range(8))),
-        (made_by, "extract images --labels y.txt --size 64 -o x.h5"), (made_by, "fit-gmm x.h5 -k 4 -o m.h5"),
+    "predict images -m x.classifier.h5": [
+        (images, 24, 640), (Path("y.txt").write_text, "0.png,a\n1.png,a\n2.png,b\n3.png,b\n"),
+        (made_by, "extract images --select [0-3].png --labels y.txt -o x.h5"),
+        (made_by, "fit-gmm x.h5 -k 4 --sample 5000 -o m.h5"),
         (made_by, "encode x.h5 -m m.h5"), (made_by, "fit-classifier x.fv.h5 -C 1"),
     ],
     "predict x.npy -m m.npz": [(items, 8, 4096, 8), (mixture, 4096, 8)],
