@@ -215,7 +215,7 @@ def test_many_classes_keep_one_covariance(options, monkeypatch):
     np.save("w.npy", random.random(18_000))
     job = f"mle x.npy --labels y.txt --weights w.npy {options}"
     spelt_out = report(job)
-    monkeypatch.setattr(estimates, "MOST_SPELT_OUT_VALUES", 40)
+    monkeypatch.setattr(estimates, "MAX_SPELT_OUT_VALUES", 40)
     for shard in range(2):
         run(job, f"--shard {shard}/2 -o part{shard}.h5")
     for compact in (report(job), report("merge part0.h5 part1.h5")):
@@ -234,7 +234,7 @@ def test_a_shared_covariance_scores_as_its_copies_do():
 
 
 def test_many_diagonal_classes_report_variances(monkeypatch):
-    monkeypatch.setattr(estimates, "MOST_SPELT_OUT_VALUES", 40)
+    monkeypatch.setattr(estimates, "MAX_SPELT_OUT_VALUES", 40)
     first = report("mle groups.h5 --per-item --covariance diag --bayes")["classes"][0]
     assert_allclose(first["variances"], GROUPS[0].var(axis=0))
     assert len(first["map"]["variances"]) == len(first["standard_errors"]["variances"]) == 4

@@ -9,7 +9,7 @@ from fvcli.backends.encoder import BatchEncoder
 from fvcli.mixture.gaussian import Diagonal
 
 PROMISE = 5e-4
-MOST_WORK = 1_000_000  # rows x components x columns, which the oracle holds at once
+MAX_WORK = 1_000_000  # rows x components x columns, which the oracle holds at once
 
 
 def drawn(random, mixture, count, width=1.0):
@@ -32,7 +32,7 @@ def random_case(seed):
     random = np.random.default_rng(seed)
     dims = random.choice([1, 2, 3, 4, 8, 24, 64, 400, 4096])
     components = random.choice([1, 2, 5, 16, 40] if dims > 100 else [1, 2, 5, 16, 64, 200])
-    count = min(random.choice([1, 2, 20, 200, 3000, 20_000]), MOST_WORK // (components * dims))
+    count = min(random.choice([1, 2, 20, 200, 3000, 20_000]), MAX_WORK // (components * dims))
     mixture = random_mixture(
         random,
         components,

@@ -17,6 +17,7 @@ from fvcli.io.formats import (
     h5ad,
     hdf5,
     kaldi,
+    matlab,
     npy,
     parquet,
     pytorch,
@@ -25,8 +26,6 @@ from fvcli.io.formats import (
     texmex,
     text_table,
 )
-from fvcli.io.formats import matlab as matlab5
-from fvcli.io.formats import matlab as matlab73
 from fvcli.io.kinds import FORMAT_VERSION
 from fvcli.io.source import DAMAGED, Source, explained
 
@@ -36,10 +35,10 @@ CONTAINERS: tuple[type[Container], ...] = (
     npy.Npy,
     pytorch.PyTorch,
     npy.Npz,
-    matlab73.Matlab73,
+    matlab.Matlab73,
     h5ad.AnnData,
     hdf5.Hdf5,
-    matlab5.Matlab5,
+    matlab.Matlab5,
     safetensors.Safetensors,
     colmap.Colmap,
     parquet.Parquet,

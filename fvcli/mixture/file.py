@@ -26,7 +26,7 @@ from fvcli.mixture.preprocess import Preprocess
 from fvcli.mixture.softening import Softening
 
 SOFTENING = ("strength", "temperature", "one_unit", "share")  # in an attribute; the activity is a dataset
-MOST_PARAMETERS = 1 << 28
+MAX_PARAMETERS = 1 << 28
 REFIT = "Fit the model again."
 
 
@@ -205,7 +205,8 @@ def read_mixture(container: Container, inside: str, centres: bool = False) -> Mi
         shapes = f"weights {weights.shape}, means {means.shape} and variances {spread.shape}"
         raise FvError(f"its {shapes} do not fit", "Store K weights and K x D means, or in MATLAB D x K.")
     variances = spread.diagonal(axis1=1, axis2=2) if spread.ndim == 3 else spread.reshape(len(means), -1)
-    for k, column in np.argwhere(variances < 0)[:1]:
+    if (variances < 0).any():
+        k, column = np.argwhere(variances < 0)[0]
         what = "variance" if rates is None else "rate"
         raise FvError(f"component {k} has a negative {what} in column {column}", REFIT)
     if rates is not None:
@@ -229,8 +230,8 @@ def _parameter(container: Container, arrays: list[Stored], names: tuple[str, ...
 
 def _values(container: Container, stored: Stored) -> np.ndarray:
     """With the components on the first axis. MATLAB has them on the last."""
-    if stored.size > MOST_PARAMETERS:
-        raise FvError(f"{stored} claims {stored.size} values; the limit is {MOST_PARAMETERS}", DAMAGED)
+    if stored.size > MAX_PARAMETERS:
+        raise FvError(f"{stored} claims {stored.size} values; the limit is {MAX_PARAMETERS}", DAMAGED)
     values = numbers(container, stored.key)
     return np.ascontiguousarray(values.T) if container.matlab else values
 
@@ -251,7 +252,8 @@ def _spread(container: Container, arrays: list[Stored]) -> np.ndarray | None:
 
 def _shares(weights: np.ndarray) -> np.ndarray:
     """The weights, made to sum to 1 where another tool has rounded them."""
-    for k in np.flatnonzero(weights <= 0)[:1]:
+    if (weights <= 0).any():
+        k = weights.argmin()
         raise FvError(f"component {k} has the weight {weights[k]:g}", REFIT)
     total = math.fsum(weights) if weights.max(initial=0) < 1e100 else math.inf
     if abs(total - 1) > 0.05:

@@ -14,9 +14,9 @@ from fvcli.mixture.gaussian import Diagonal
 from fvcli.mixture.model import Model, mixture_columns
 
 Figures = dict[str, np.ndarray]  # a title, and a number for each of the data's columns
-MOST_LINES = 120  # about; what is left out is counted
-MOST_COLUMNS = 16
-MOST_MATRIX_COLUMNS = 6  # beyond this, a covariance matrix is too wide, and only its diagonal is shown
+MAX_LINES = 120  # about; what is left out is counted
+MAX_COLUMNS = 16
+MAX_MATRIX_COLUMNS = 6  # beyond this, a covariance matrix is too wide, and only its diagonal is shown
 
 
 def model_table(model: Model) -> list[str]:
@@ -68,7 +68,7 @@ def _class_part(entry: dict[str, Any], report: dict[str, Any], names: list[str])
 
 def _part(title: str, names: list[str], figures: Figures, covariance: np.ndarray | None = None) -> list[str]:
     """One component: a line for each of the data's columns, and then its covariances if it has any."""
-    shown = names[:MOST_COLUMNS]
+    shown = names[:MAX_COLUMNS]
     # A mean far from zero needs more digits than its deviation does, to show the same detail.
     scales = figures.get("deviation", np.zeros(len(names)))
     rows = [
@@ -76,7 +76,7 @@ def _part(title: str, names: list[str], figures: Figures, covariance: np.ndarray
         for i, name in enumerate(shown)
     ]
     lines = aligned([["column", *figures], *rows])
-    is_matrix = covariance is not None and covariance.ndim == 2 and len(names) <= MOST_MATRIX_COLUMNS
+    is_matrix = covariance is not None and covariance.ndim == 2 and len(names) <= MAX_MATRIX_COLUMNS
     if covariance is not None and is_matrix and np.triu(covariance, 1).any():
         rows = [[name, *map(_number, row)] for name, row in zip(names, covariance, strict=True)]
         lines += ["", *aligned([["covariance", *names], *rows])]
@@ -93,9 +93,9 @@ def _number(value: float, scale: float = 0) -> str:
 
 def _joined(parts: Iterable[list[str]], count: int, dims: int, kind: str, remedy: str) -> list[str]:
     lines: list[str] = []
-    shown = min(count, MOST_LINES // (min(dims, MOST_COLUMNS) + 3))
+    shown = min(count, MAX_LINES // (min(dims, MAX_COLUMNS) + 3))
     for part in islice(parts, shown):
         lines += [*part, ""]
     left_out = [f"{count - shown} more {kind}"] * (count > shown)
-    left_out += [f"{dims - MOST_COLUMNS} more columns"] * (dims > MOST_COLUMNS)
+    left_out += [f"{dims - MAX_COLUMNS} more columns"] * (dims > MAX_COLUMNS)
     return [*lines, f"Not shown: {' and '.join(left_out)}. {remedy}"] if left_out else lines[:-1]

@@ -31,7 +31,7 @@ from fvcli.mle.tallies import Scatter, Tallies, Tally
 
 Entry = dict[str, Any]
 # Up to this many classes x D x D, each class is given a whole matrix, even if that is shared or diagonal.
-MOST_SPELT_OUT_VALUES = 1 << 23
+MAX_SPELT_OUT_VALUES = 1 << 23
 
 
 class Estimates(ABC):
@@ -142,7 +142,7 @@ class GaussianEstimates(Estimates):
     def __init__(self, tallies: Tallies, options: MleOptions) -> None:
         super().__init__(tallies, options)
         classes, dims = self.means.shape
-        self._spelt_out = classes * dims * dims <= MOST_SPELT_OUT_VALUES
+        self._spelt_out = classes * dims * dims <= MAX_SPELT_OUT_VALUES
         self._one: np.ndarray | None = None  # the covariance of all classes, if they have one
         self.own_parameters = dims
         spreads = {"diag": dims, "spherical": 1}.get(options.covariance, dims * (dims + 1) // 2)
@@ -168,7 +168,7 @@ class GaussianEstimates(Estimates):
         # With one covariance, a class's own matrix serves only to give that class's own likelihood.
         has_one = options.covariance == "shared" or options.known_covariance
         return (
-            Scatter.POOLED if has_one and classes * dims * dims > MOST_SPELT_OUT_VALUES else Scatter.MATRICES
+            Scatter.POOLED if has_one and classes * dims * dims > MAX_SPELT_OUT_VALUES else Scatter.MATRICES
         )
 
     def covariance(self, k: int) -> np.ndarray:

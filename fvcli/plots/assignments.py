@@ -22,7 +22,7 @@ from fvcli.plots.maps import Backdrop, Map, map_figure
 from fvcli.plots.request import Request
 
 ROW_BYTES = 200  # a row's columns, and the temporaries that drawing them takes
-MOST_IMAGE_SIDE = 1200  # pixels
+MAX_IMAGE_SIDE = 1200  # pixels
 
 
 def draw_assignments(job: Job, request: Request) -> Figure:
@@ -122,5 +122,5 @@ def _backdrop(job: Job, request: Request, shown: Map) -> Backdrop:
         x, y = shown.points.max(axis=0)
         cause = f"{source.name} covers {size[0]:g} x {size[1]:g}, and the positions reach {x:g} x {y:g}"
         raise FvError(cause, "For a thumbnail, give the size of its original with --image-size.")
-    image.thumbnail((MOST_IMAGE_SIDE, MOST_IMAGE_SIDE))
+    image.thumbnail((MAX_IMAGE_SIDE, MAX_IMAGE_SIDE))
     return Backdrop(np.asarray(image.convert("RGB")), frame)

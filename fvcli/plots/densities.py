@@ -15,7 +15,7 @@ from fvcli.plots.style import Legend, colour
 
 REACH = 4  # deviations on each side of a mean
 CURVE_POINTS = 400
-MOST_COUNTS = 200  # that get a point of their own
+MAX_COUNTS = 200  # that get a point of their own
 HISTOGRAM_GREY = "0.82"
 
 
@@ -29,7 +29,7 @@ def draw_densities(axes: Axes, model: Model, column: int, sample: Sample | None)
     high = values.max(initial=(means + REACH * deviations).max())
 
     if mixture.discrete:
-        step = np.ceil((high - low + 1) / MOST_COUNTS)
+        step = np.ceil((high - low + 1) / MAX_COUNTS)
         grid = np.arange(max(np.floor(low), 0), high + step + 1, step)
         curves = stats.poisson.pmf(grid, means)
         edges = np.append(grid, grid[-1] + step) - 0.5

@@ -20,7 +20,7 @@ from fvcli.plots.style import COLOURS, shortened
 from fvcli.progress import progress
 
 Ends = dict[str, int]  # where each label's items end
-MOST_PIXELS = 500  # on a side
+MAX_PIXELS = 500  # on a side
 PIECE_VALUES = 1 << 20
 
 
@@ -67,7 +67,7 @@ class Side(NamedTuple):
         numbers = np.array([number_of[label] for label in labels] if labels else [0] * count)
         ranks = np.argsort(np.argsort(numbers, kind="stable"))
         ends = np.cumsum(np.bincount(numbers)).tolist()
-        return cls(ranks * min(count, MOST_PIXELS) // count, dict(zip(number_of, ends, strict=False)))
+        return cls(ranks * min(count, MAX_PIXELS) // count, dict(zip(number_of, ends, strict=False)))
 
 
 def draw_kernel(job: Job, request: Request) -> Figure:

@@ -23,11 +23,11 @@ from fvcli.plots.sample import Sample, component_legend
 from fvcli.plots.style import COLOURS, add_legend, colours
 from fvcli.upstream import Inputs
 
-MOST_COLUMNS = 5  # that get a panel each
+MAX_COLUMNS = 5  # that get a panel each
 PANEL_WIDTH = 3.8  # inches
 LEGEND_WIDTH = 1.6
-LEAST_RISE = 0.001  # nats
-MOST_ROWS = 5000
+MIN_RISE = 0.001  # nats
+MAX_ROWS = 5000
 
 
 def mixture_figure(model: Model, sample: Sample | None) -> Figure:
@@ -50,7 +50,7 @@ def mixture_figure(model: Model, sample: Sample | None) -> Figure:
 def estimate_figure(model: Model, sample: Sample | None) -> Figure:
     """A panel for each of the first columns, and one that shows how two directions vary together."""
     mixture = model.mixture
-    columns = min(mixture.dims, MOST_COLUMNS)
+    columns = min(mixture.dims, MAX_COLUMNS)
     with_ellipses = mixture.dims > 1 and not mixture.discrete
     count = columns + with_ellipses
     across = count if count <= 3 else (count + 1) // 2
@@ -68,8 +68,8 @@ def estimate_figure(model: Model, sample: Sample | None) -> Figure:
 
 def _draw_history(axes: Axes, history: tuple[float, ...]) -> None:
     axes.plot(history, marker=".", color="0.25", label="mean of the training rows")
-    if np.ptp(history) < LEAST_RISE:  # or rounding errors would fill the panel
-        axes.set_ylim(history[-1] - LEAST_RISE, history[-1] + LEAST_RISE)
+    if np.ptp(history) < MIN_RISE:  # or rounding errors would fill the panel
+        axes.set_ylim(history[-1] - MIN_RISE, history[-1] + MIN_RISE)
     axes.legend(loc="lower right")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title="Log-likelihood", xlabel="iteration", ylabel="nats")
@@ -101,7 +101,7 @@ def draw_model(job: Job, request: Request) -> Figure:
 def _sample(catalog: Catalog, model: Model) -> Sample:
     model.check(catalog)
     catalog.require_rows()
-    spans = plan.sample(plan.whole(catalog.items), MOST_ROWS, np.random.default_rng(0))
+    spans = plan.sample(plan.whole(catalog.items), MAX_ROWS, np.random.default_rng(0))
     pieces = [piece for span in spans for piece in span.pieces()]
     counts = model.mixture.discrete
     rows = Rows.join([model.prepare(piece.read(counts), double=True) for piece in pieces])

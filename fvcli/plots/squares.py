@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-MOST_SQUARES = 1000  # on a side
+MAX_SQUARES = 1000  # on a side
 LATTICE_SHARE = 0.2  # of the points must be one same step from their neighbour
 
 
@@ -24,7 +24,7 @@ class Squares:
         across, down = _lattice_step(points), _lattice_step(points[:, ::-1])
         # Without a lattice, there are about four squares to a point.
         side = across or down or spread.max() / np.sqrt(4 * len(points)) or 1
-        steps = np.maximum([across or side, down or side], spread / MOST_SQUARES)
+        steps = np.maximum([across or side, down or side], spread / MAX_SQUARES)
         x, y = np.floor((points - low) / steps + 0.5).astype(int).T
         shape = (y.max() + 1, x.max() + 1)
         return cls(np.stack([low - steps / 2, steps * shape[::-1]]), shape, y * shape[1] + x)

@@ -13,7 +13,7 @@ from fvcli.plots.request import Request
 from fvcli.plots.style import add_legend, colours, swatches
 from fvcli.search.products import square_kernel
 
-MOST_VECTORS = 2000
+MAX_VECTORS = 2000
 
 
 def vectors_figure(points: np.ndarray, shares: np.ndarray, labels: list[str] | None, count: int) -> Figure:
@@ -37,7 +37,7 @@ def vectors_figure(points: np.ndarray, shares: np.ndarray, labels: list[str] | N
 def draw_vectors(job: Job, request: Request) -> Figure:
     vectors = open_vectors(job.files, request.file).choose(job.files, request.reading)
     count = len(vectors.rows)
-    shown = vectors.part(sorted(np.random.default_rng(0).permutation(count)[:MOST_VECTORS].tolist()))
+    shown = vectors.part(sorted(np.random.default_rng(0).permutation(count)[:MAX_VECTORS].tolist()))
     points, shares = _principal_components(square_kernel(shown, job.machine))
     return vectors_figure(
         points, shares, shown.labels and [label or "no label" for label in shown.labels], count
