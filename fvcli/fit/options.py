@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 from fvcli.errors import UsageError
 from fvcli.options import cli_option, cli_options, require_valid
@@ -66,6 +67,10 @@ class FitOptions:
         require_valid(self)
         if self.means_only and self.adapt is None:
             raise UsageError("--means-only needs --adapt R")
+
+    def recorded(self) -> dict[str, Any]:
+        """As a file holds them. The shards of one job must agree, and those of 0.2 have no `arcsinh`."""
+        return {name: value for name, value in asdict(self).items() if value or name != "arcsinh"}
 
 
 FIT_OPTIONS = cli_options(FitOptions)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from copy import deepcopy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
 
@@ -194,7 +194,7 @@ class Fit:
         known = self.init or model
         return replace(
             model,
-            options=asdict(self.options),
+            options=self.options.recorded(),
             stages=self.catalog.stages,
             columns=self.catalog.columns or known.columns,
         )
