@@ -71,13 +71,17 @@ def share_of_blas(job: Job, run: Run) -> str:
 
 
 def sift() -> None:
-    run, as_bytes, reduced, *_ = races(*present(SIFT, ROOT_SIFT, REDUCED, IMAGES))
+    run, as_bytes, reduced = races(SIFT, ROOT_SIFT, REDUCED)
     with h5py.File(SIFT.data) as file:
         rows = len(file["descriptors"])
     table("Figure", "Result")
     row("The bytes' time over that of the same rows reduced", f"{as_bytes.seconds / reduced.seconds:.2f}")
     row("Rows a second, on the first line", f"{rows / run.seconds / 1e6:.1f} million")
     row("Its speed, as a share of BLAS's for two dense products", share_of_blas(SIFT, run))
+
+
+def images() -> None:
+    races(*present(IMAGES))
 
 
 def variants() -> None:
@@ -182,7 +186,9 @@ def scale() -> None:
         row(title, small, large, f"{large.seconds / small.seconds:.1f}")
 
 
-GROUPS = {group.__name__: group for group in (sift, short, deep, variants, threads, dask, overheads, scale)}
+GROUPS = {
+    group.__name__: group for group in (sift, images, short, deep, variants, threads, dask, overheads, scale)
+}
 
 
 def describe_machine() -> str:

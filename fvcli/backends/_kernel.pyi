@@ -40,7 +40,7 @@ def encode(
     vectors: np.ndarray,
     errors: np.ndarray,
 ) -> None:
-    """Fills `vectors` and `errors`, in float32, for the spans between int64 `offsets`: see kernel_finish.h."""
+    """Fills `vectors` and `errors`, in float32, for spans between int64 `offsets`: see kernel_finish.h."""
 
 def assign(
     layout: Layout,

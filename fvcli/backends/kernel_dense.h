@@ -90,7 +90,8 @@ STAGE void pack_posteriors(Work *work, size_t count) {
 }
 
 /* Adds `columns` (count, 2, LANES), which are those from d on, to the sums of GROUP components from k on. */
-INLINE void add_columns(const Work *work, const float *columns, size_t count, size_t k, size_t d, bool first) {
+INLINE void add_columns(const Work *work, const float *columns, size_t count, size_t k, size_t d,
+                        bool first) {
     const float *posteriors = work->posteriors + k * TILE;
     size_t stride = work->stride;
     float *sums = work->sums + 2 * k * stride + d; /* past the last component they are padding */

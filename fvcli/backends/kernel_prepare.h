@@ -22,14 +22,19 @@ INLINE void project(const Steps *steps, const float *x, size_t count, size_t j, 
     const float *panel = steps->axes + j / PANEL * panel_size + j % PANEL;
     size_t next = LANES == PANEL ? panel_size : LANES; /* from one vector of axes to the next */
     Floats sums[GROUP][2] = {0};
-#pragma GCC unroll 4
+#pragma GCC unroll 2
     for (size_t d = 0; d < input_dims; d++)
         UNROLLED for (int r = 0; r < GROUP; r++)
             UNROLLED for (int v = 0; v < vectors; v++)
                 sums[r][v] += x[r * stride + d] * AT(panel + v * next + d * PANEL);
-    UNROLLED for (size_t r = 0; r < GROUP; r++)
-        UNROLLED for (int v = 0; v < vectors; v++)
-            if (r < count) store_some(out + r * dims + j + v * LANES, dims - j - v * LANES, sums[r][v]);
+    float results[GROUP][2 * LANES];
+    UNROLLED for (int r = 0; r < GROUP; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) AT(results[r] + v * LANES) = sums[r][v];
+    for (size_t r = 0; r < fewer(GROUP, count); r++)
+        if (j + 2 * LANES <= dims) /* a copy of a known length needs no call */
+            memcpy(out + r * dims + j, results[r], sizeof results[r]);
+        else
+            memcpy(out + r * dims + j, results[r], sizeof(float) * (dims - j));
 }
 
 /* Writes the prepared rows to `out` (count, D). One that is not finite, or that overflows, stays so. */

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from itertools import islice
-from typing import Any, Protocol, TypeVar, cast
+from typing import Protocol, TypeVar, cast
 
 from threadpoolctl import ThreadpoolController
 
@@ -84,16 +84,15 @@ class Threads:
         self.tasks = tasks
         self.spare_memory = spare_memory
         self._pool = ThreadPoolExecutor(tasks)
-        self._submit: Callable[..., Future[Any]] = self._pool.submit
-        self._waiting: Callable[[], AbstractContextManager[None]] = nullcontext
-        if turns:
-            self._submit = partial(self._pool.submit, turns.run)
-            self._waiting = turns.lent
+        self._turns = turns
+        self._waiting: Callable[[], AbstractContextManager[None]] = turns.lent if turns else nullcontext
 
     def map(self, task: Callable[[Work], Result], works: Iterable[Work]) -> Iterator[Result]:
+        if self._turns:
+            task = partial(self._turns.run, task)
         running: deque[Future[Result]] = deque()
         for work in works:
-            running.append(self._submit(task, work))
+            running.append(self._pool.submit(task, work))
             if len(running) > 2 * self.tasks:  # each thread has its next task waiting
                 yield self._result(running.popleft())
         while running:
