@@ -28,7 +28,6 @@ IMPROVED = "--preset improved"
 BASE = "--sample 100000"
 STEPS = [
     "",
-    "--no-root --pca 0",
     "--preset score --pool mean",
     "--preset plain",
     "--power 1",
@@ -90,7 +89,7 @@ def places(data: Path, work: Path) -> None:
 
 def steps(data: Path, work: Path) -> None:
     table("Options", "Accuracy")
-    tries = [f"{BASE} {step}".strip() for step in STEPS]
+    tries = ["--no-root --pca 0", *(f"{BASE} {step}".strip() for step in STEPS)]
     path = descriptors(data / "scene15", work, "")
     for result in evaluate(path, "--folder-labels --shots 30 --repeats 3", tries):
         recipe = result["recipe"]

@@ -52,7 +52,7 @@ def prepare(count: int) -> None:
 
 
 def stored(path: str, key: str = "vectors") -> np.ndarray:
-    with h5py.File(path) as file:
+    with h5py.File(path, locking=False) as file:  # as fvcli has it open
         return file[key][:]
 
 
