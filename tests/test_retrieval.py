@@ -133,6 +133,7 @@ def test_the_searches_of_codes_give_what_the_products_would(type, length, monkey
     rows = np.random.default_rng(0).normal(size=(3000, length)) / np.arange(1, length + 1) ** 2
     np.save("x.npy", np.tile(rows, (5, 1)).astype("f4"))  # so that every score is tied
     run(f"reduce x.npy --type {type} -o codes.h5")
+    monkeypatch.setattr(code_search, "MIN_INT8_CODES", 0)
     line = "kernel codes.h5 --select 'x/1??' --select-columns '*' --top 6"
     for threads in (1, 3):
         run(line, f"--threads {threads} -o {threads}.h5")

@@ -13,6 +13,7 @@ from fvcli.search.top import Candidates, Highest, candidates
 
 MAX_TOP = MAX_SIDE // 4  # under a larger --top, ranking takes the time and the plain products do as well
 MAX_INT8_LENGTH = 1024  # up to this, no sum of products passes 2^24, so float32 holds each exactly
+MIN_INT8_CODES = 100_000  # among fewer, the floors stay too low for a bound to rule much out
 MAX_TILE_CODES = 1 << 16
 MAX_TILE_BYTES = 1 << 22
 TAIL_SHARE = 0.12  # of the queries' squared length. With more, the bound rules out too few pairs
@@ -26,7 +27,7 @@ def task_for(left: Vectors, right: Vectors, top: int) -> CodeSearch | None:
         return None
     if types == {"sign"} and left.matrix.shape[1] * MAX_SIDE <= 2 * MAX_TILE_BYTES:
         return SignSearch(top, left.matrix.shape[1])
-    if types == {"int8"} and left.length <= MAX_INT8_LENGTH:
+    if types == {"int8"} and left.length <= MAX_INT8_LENGTH and len(right.rows) >= MIN_INT8_CODES:
         return Int8Search(top, left.length)
     return None
 
