@@ -27,7 +27,7 @@ OVERHEAD = 250 << 20
 # The rest of the overhead is lent to the first task, so that the smallest budget still runs ordinary jobs.
 SLACK = 100 << 20
 # PyTorch and transformers themselves. They are outside every budget, but a limit must have room for them.
-PYTORCH_BYTES = 700 << 20
+PYTORCH_BYTES = 750 << 20
 
 
 def task_bytes(dims: int, result_values: int) -> int:
