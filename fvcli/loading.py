@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,12 +17,10 @@ from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError
 from fvcli.io.read.catalog import Catalog
-from fvcli.io.read.in_memory import catalog_in_memory
-from fvcli.io.read.options import NONE, InputOptions
 from fvcli.io.write.publish import Output
 from fvcli.learn.head import Head
 from fvcli.pipeline import Pipeline
-from fvcli.upstream import Inputs
+from fvcli.upstream import Inputs, stored_arrays
 
 if TYPE_CHECKING:
     from fvcli.extract.extraction import Extraction
@@ -102,20 +100,25 @@ class LoadedPipeline:
     def _vectors(self, X: Items, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """And whether each item has any rows."""
         pipeline = self.pipeline
-        if isinstance(X, np.ndarray) and X.ndim == 2:
-            if not pipeline.product or X.shape[1] != pipeline.product.length:
-                raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
-            return X, X.any(axis=1)
+        is_matrix = isinstance(X, np.ndarray) and X.ndim == 2
+        if is_matrix and pipeline.product and np.shape(X)[1] == pipeline.product.length:
+            return np.asarray(X), np.any(X, axis=1)
         pipeline.require_reductions()
         with _job(self.machine) as job:
             encoder = pipeline.encoder(job)
-            items = self._items(job, X, weights)
-            check(items, encoder)
-            vectors = np.concatenate(list(vector_pieces(items, encoder, self.machine)))
+            if not is_matrix:
+                items = self._items(job, X, weights)
+                check(items, encoder)
+                vectors = np.concatenate(list(vector_pieces(items, encoder, self.machine)))
+                filled = items.table.get("counts") > 0
+            elif pipeline.reductions and np.shape(X)[1] == encoder.recipe.length:
+                vectors, filled = np.asarray(X), np.any(X, axis=1)
+            else:
+                raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
             for step in pipeline.reductions:
                 holding = step.holding([vectors])
                 vectors = holding.reduction.from_codes(holding.codes(vectors))
-        return vectors, items.table.get("counts") > 0
+        return vectors, filled
 
     def _items(self, job: Job, X: Items, weights: Weights) -> Catalog | Extraction:
         rows = self.pipeline.rows
@@ -123,14 +126,7 @@ class LoadedPipeline:
             raise FvError("X is not a list of items", "Give a list of image paths, or of (N, D) arrays.")
         if isinstance(X[0], str | os.PathLike):
             return Inputs([os.fspath(path) for path in X], describing=self.describing).items(job, rows)
-        if rows.settings("reading").get("weights") and weights is None:
-            cause = f"{self.pipeline.file} was made with --weights"
-            raise FvError(cause, "Give weights=, with an array for each item.")
-        reading = Inputs([], InputOptions(weights=NONE)).read_as(rows)
-        try:
-            return catalog_in_memory(X, reading, weights)
-        except FvError:  # they may hold just the stored --columns, which the model then checks
-            return catalog_in_memory(X, replace(reading, columns=None), weights)
+        return stored_arrays(X, rows, weights)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from fvcli.encode.encoder import Encoder
 from fvcli.encode.information import with_information
 from fvcli.encode.options import PRESETS, VectorOptions, vector_options, with_defaults
 from fvcli.encode.recipe import Recipe
-from fvcli.encode.run import check, encoded
+from fvcli.encode.run import check, encoded, stages_of
 from fvcli.encode.vectors import Vectors, open_vectors, read_vectors
 from fvcli.engine.job import Job
 from fvcli.errors import FvError, UsageError
@@ -170,7 +170,9 @@ class Pipeline:
         if not self.file:
             raise UsageError("descriptors and images need a model to become vectors", "Give one with -m.")
         if not self.model:
-            remedy = "Give the model's own file, or make this one again as HDF5."
+            remedy = (
+                "Encode the input with the model's own file first. HDF5 files made since 0.3 hold theirs."
+            )
             raise FvError(f"{self.file} does not hold its model, so it takes only vectors", remedy)
         return self.model
 
@@ -185,9 +187,8 @@ class Pipeline:
             raise FvError(cause, "Fit it on vectors that encode wrote as HDF5.")
         return self
 
-    def require_reductions(self) -> None:
+    def require_reductions(self, remedy: str = "Give the codes that reduce makes with that PCA.") -> None:
         if self._reduction and not self.reductions:
-            remedy = "Give the codes that reduce makes with that PCA, or for assign its file with --pca."
             raise UsageError(f"{self.file} does not hold the PCA that reduced its vectors", remedy)
 
     @property
@@ -217,18 +218,33 @@ class Pipeline:
             return [self.finished(job, job.enter(encoded(items, encoder, job.machine, job.scratch)), inputs)]
         inputs.require_only_labels()
         files = [open_vectors(job.files, path).choose(job.files, inputs.reading) for path in inputs.arguments]
+        if self.model and not self.product:
+            files = [
+                self._with_stages(job, vectors, path)
+                for vectors, path in zip(files, inputs.arguments, strict=True)
+            ]
         return [self.finished(job, vectors, inputs) for vectors in files]
+
+    def _with_stages(self, job: Job, vectors: Vectors, path: str) -> Vectors:
+        """Vectors beside a model's file must be its own. If they only name it, they now hold it."""
+        if not vectors.model:
+            return vectors
+        own = Pipeline.load(job.files, path).with_model(self)
+        model = vectors.stages.get("model")
+        if (model and model.is_whole) or vectors.reduction or own.options.estimated:
+            return vectors
+        return replace(vectors, stages=stages_of(own.rows, Recipe(own.required_model(), own.options)))
 
     def takes_as_vectors(self, files: Files, inputs: Inputs) -> bool:
         """A matrix from elsewhere is vectors if it is as wide as some stage's, or with no model."""
         if not self.model:
             return inputs.are_vectors(files)
-        widths = [step.reduction.width for step in self.reductions] + [
-            Recipe(self.model, self.options).length
+        widths = [
+            Recipe(self.model, self.options).length,
+            *(step.reduction.width for step in self.reductions),
         ]
-        if not self.product or inputs.reading.layout or inputs.reading.item_column:
-            widths = [width for width in widths if width != self.model.input_dims]
-        return inputs.are_vectors(files, widths)
+        # A mean is as wide as its descriptors, and those are what every other recipe takes such a matrix for.
+        return inputs.are_vectors(files, [width for width in widths if width != self.model.input_dims])
 
     def finished(self, job: Job, vectors: Vectors, inputs: Inputs) -> Vectors:
         """The `vectors` after the reductions that they still lack, if they are then like the file's own."""
@@ -277,11 +293,9 @@ def open_operands(
 
     `model` is the file that -m names, and `given` the vector options that were typed.
     """
-    stored = [
-        Pipeline.load(job.files, side.arguments[0])
-        for side in sides
-        if side.are_vectors(job.files, widths=[])
-    ]
+    paths = [side.arguments[0] for side in sides if side.are_vectors(job.files, widths=[])]
+    recording = [path for path in paths if kind_of(job.files.open_whole(split_path(path)[0]))]  # not an .npy
+    stored = [Pipeline.load(job.files, path) for path in recording]
     pipeline = max(reversed(stored), key=lambda own: (len(own.reductions), bool(own.model)), default=None)
     if model:
         named = Pipeline.load(job.files, model, centres=given.get("preset") == "vlad")

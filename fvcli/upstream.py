@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
+
+from numpy.lib.format import MAGIC_PREFIX
 
 from fvcli.engine.job import Job
 from fvcli.errors import FvError, UsageError
@@ -14,13 +19,16 @@ from fvcli.extract.options import ExtractOptions
 from fvcli.io.containers import kind_of
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
+from fvcli.io.read.in_memory import catalog_in_memory
 from fvcli.io.read.options import ALL_COLUMNS, NONE, WEIGHTS_FILE, InputOptions, LabelOptions, split_path
 from fvcli.io.shards import Shard
-from fvcli.io.stages import Stages
+from fvcli.io.stages import ITEM_SETTINGS, Stages
+from fvcli.io.write.marks import NPY_HEADER_BYTES, npy_kind
 
 if TYPE_CHECKING:
     from fvcli.extract.extraction import Extraction
 
+log = logging.getLogger("fvcli")
 PLAIN_READING = InputOptions().stage
 # The stored options that can fail on another input, and the value that turns each off.
 UNDOING = {"columns": ("--columns", ALL_COLUMNS), "weights": ("--weights", NONE)}
@@ -43,8 +51,13 @@ class Inputs:
         try:
             return job.catalog(self.arguments, reading, row_labels)
         except FvError as error:
-            if catalog := self._already_cut(job, reading, row_labels):
-                return catalog
+            for plainer in self.already_cut(reading):
+                with suppress(FvError):
+                    catalog = job.catalog(self.arguments, plainer, row_labels)
+                    catalog.stages = catalog.stages.plus(
+                        "reading", catalog.stages.settings("reading") | reading.stage
+                    )
+                    return catalog
             raise self._with_stored_options(error, reading) from error
 
     def items(self, job: Job, stored: Stages | None, shard: Shard | None = None) -> Catalog | Extraction:
@@ -64,7 +77,9 @@ class Inputs:
             return False
         try:
             container = files.open_whole(path)
-            kind = kind_of(container)
+            with container.source.open() as file:
+                head = file.read(max(NPY_HEADER_BYTES.values()))
+            kind = kind_of(container) or (head.startswith(MAGIC_PREFIX) and npy_kind(head))
             if kind or widths is None:
                 return kind not in ("descriptors", "samples")
             arrays = [] if not widths else [container.array("vectors"), *container.arrays(inside)[:1]]
@@ -95,6 +110,8 @@ class Inputs:
         """The reading options, with the stored one for each that was not given."""
         settings = stored.settings("reading") if stored else {}
         untyped = [name for name in PLAIN_READING if getattr(self.reading, name) is None]
+        if not (self.reading.layout or self.reading.item_column):
+            untyped += ITEM_SETTINGS
         taken = {name: settings[name] for name in untyped if settings.get(name)}
         if taken.get("weights") == WEIGHTS_FILE:
             remedy = f"Give the weights of these rows with --weights FILE, or else --weights {NONE}."
@@ -106,9 +123,8 @@ class Inputs:
     @property
     def typed(self) -> list[str]:
         """The settings that the user chose, by their names in `Stages.making`."""
-        return [name for name in PLAIN_READING if getattr(self.reading, name) is not None] + [
-            *self.describing
-        ]
+        reading = [name for name in PLAIN_READING if getattr(self.reading, name) is not None]
+        return [*reading, *self.describing]
 
     def _extraction(
         self, job: Job, stored: Stages | None, reading: InputOptions, shard: Shard | None = None
@@ -121,6 +137,9 @@ class Inputs:
             raise FvError(cause, "Run fvcli extract on them, and give its output.")
         options = ExtractOptions.of(settings, **self.describing)
         extraction = Extraction(job.files, self.arguments, options, reading, job.machine, shard)
+        if settings and not settings["options"] and "size" not in self.describing:
+            size = extraction.stages.making["size"]
+            log.warning("the model does not record its images' size, so it is %s; --size gives another", size)
         extraction.stages = extraction.stages.plus("reading", reading.stage)
         if shard:
             job.depend_on(extraction.paths)
@@ -130,16 +149,19 @@ class Inputs:
         for name in self.describing:
             raise UsageError(f"--{name} is for images, and {self.arguments[0]} holds none", "Leave it out.")
 
-    def _already_cut(self, job: Job, reading: InputOptions, row_labels: bool) -> Catalog | None:
-        """The input whole, if it lacks the stored --columns. The model checks that it holds just those."""
-        if reading.columns == self.reading.columns:
-            return None
-        try:
-            catalog = job.catalog(self.arguments, replace(reading, columns=None), row_labels)
-        except FvError:
-            return None
-        catalog.stages = catalog.stages.plus("reading", reading.stage)
-        return catalog
+    def already_cut(self, reading: InputOptions) -> Iterator[InputOptions]:
+        """`reading` without some of the stored options, for an input on which they fail.
+
+        It may hold just the stored columns, or just one item. The model then checks its columns.
+        """
+        stored = [
+            name
+            for name in ("columns", *ITEM_SETTINGS)
+            if getattr(reading, name) != getattr(self.reading, name)
+        ]
+        for count in range(1, len(stored) + 1):
+            for names in combinations(stored, count):
+                yield replace(reading, **dict.fromkeys(names))
 
     def _with_stored_options(self, error: FvError, reading: InputOptions) -> FvError:
         """The user did not type those, so the message must name them."""
@@ -149,3 +171,15 @@ class Inputs:
             if getattr(reading, name) != getattr(self.reading, name)
         ]
         return type(error)(error.cause, "\n".join(filter(None, [error.remedy, *notes])))
+
+
+def stored_arrays(arrays: Sequence[Any], stored: Stages, weights: Sequence[Any] | None = None) -> Catalog:
+    """Arrays or data frames in memory, read as the `stored` stages ask."""
+    if stored.settings("reading").get("weights") and weights is None:
+        remedy = "Use fvcli.load, and give weights=, with an array for each item."
+        raise FvError("the model was made with --weights", remedy)
+    reading = Inputs([], InputOptions(weights=NONE)).read_as(stored)
+    try:
+        return catalog_in_memory(arrays, reading, weights)
+    except FvError:  # they may hold just the stored columns, which the model then checks
+        return catalog_in_memory(arrays, replace(reading, columns=None), weights)

@@ -69,7 +69,7 @@ def test_default_names_are_printed_and_nothing_else():
         ("encode a.npy -m m.h5 --power nan", "finite"),
         ("fit-gmm a.npy --memory 512", "512M"),
         ("fit-gmm a.npy --layout XY", "does not name the axes"),
-        ("fit-gmm a.npy --whiten", "--pca"),
+        (f"fit-gmm {SAMPLE} --whiten", "--pca"),
         ("predict a.npy -m a.h5 --model b.h5", "-m/--model takes one value"),
         ("kernel a.npy --preset plain", "-m MODEL"),
         ("mle a.npy --family poisson --ddof 1", "no covariance"),
@@ -113,7 +113,12 @@ def test_completion():
         env = {"_FVCLI_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
         return run(env=env).stdout.split()
 
-    assert complete("fvcli fit") == ["plain,fit-gmm", "plain,fit-classifier", "plain,fit-pca"]
+    assert complete("fvcli fit") == [
+        "plain,fit-gmm",
+        "plain,fit-classifier",
+        "plain,fit-regressor",
+        "plain,fit-pca",
+    ]
     assert complete("fvcli encode --preset vl") == ["plain,vlfeat", "plain,vlad"]
     assert complete("fvcli encode de") == ["file,de"]
 

@@ -61,6 +61,7 @@ def test_python_takes_images_or_arrays(chain):
     expected = probabilities(chain / "long.csv")[chosen]
     assert_allclose(pipeline.predict_proba([paths[i] for i in chosen]), expected, atol=1e-4)
     codes = load(chain / "codes.h5")["vectors"][chosen]
+    assert_allclose(pipeline.transform(load(chain / "vectors.h5")["vectors"][chosen]), codes, atol=1e-5)
     assert_array_equal(pipeline.predict(codes), pipeline.classes_[expected.argmax(axis=1)])
 
     found = load(chain / "descriptors.h5")
@@ -219,3 +220,55 @@ def test_a_damaged_stage_is_refused(vectors):
     with h5py.File("v.h5", "a") as file:
         file.attrs["pipeline"] = '{"model": 3}'
     fails("encode", SAMPLE, "-m v.h5", saying="record of the stage")
+
+
+def test_shards_of_different_pipelines_do_not_merge():
+    run("fit-gmm", STORED / "descriptors.h5", "-k 2 --pca 4 -o m.h5")
+    job = "encode", IMAGES, "--select 'brick/0[1-4].jpg' -m m.h5"
+    run(*job, "--shard 0/2 -o 0.h5")
+    for other, cause in [("--size 56", "size 56 against 48"), ("--drop-rows 1", "drop-rows 1 against 0")]:
+        run(*job, other, "--shard 1/2 -o 1.h5")
+        fails("merge 0.h5 1.h5 -o all.h5", saying=["another pipeline", cause.split()[0]])
+
+
+@pytest.mark.parametrize("recipe", ["--preset mean", ""])
+@pytest.mark.parametrize(("cutting", "count"), [("--item-column slide", 20), ("", 240)])
+def test_a_new_table_is_cut_into_items_as_the_training_table_was(tokens, recipe, cutting, count):
+    frame = pd.DataFrame(np.concatenate(tokens), columns=["a", "b", "c"])
+    if cutting:
+        frame["slide"] = [f"s{row // 12}" for row in range(240)]
+    frame.assign(kind=np.repeat(["u", "v"] * 10, 12)).to_csv("train.csv", index=False)
+    frame.to_csv("new.csv", index=False)
+    run("fit-gmm train.csv --label-column kind -k 2 -o m.h5", cutting)
+    run("encode train.csv --label-column kind -m m.h5 -o v.h5", recipe)
+    run("fit-classifier v.h5 -C 1 -o c.h5")
+    run("predict new.csv -m c.h5 -o new-items.csv")
+    run("predict v.h5 -m c.h5 -o training-items.csv")
+    assert len(probabilities("new-items.csv")) == count
+    assert_allclose(probabilities("new-items.csv"), probabilities("training-items.csv"), atol=1e-6)
+    frame[["a", "b", "c"]][:12].to_csv("one.csv", index=False)
+    assert run("predict one.csv -m c.h5", "" if cutting else "--layout ND").stdout.count("\n") == 2
+
+
+@pytest.mark.parametrize("recipe", ["", "--preset vlfeat --power 1", "--preset vlad", "--information exact"])
+def test_the_estimator_loads_any_file_with_its_reading(tokens, recipe):
+    run("fit-gmm x.h5 -k 2 --drop-rows 1 --columns 2,0 -o m.h5")
+    run("encode x.h5 -m m.h5 -o v.h5", recipe)
+    assert_array_equal(fvcli.FisherVectorEncoder.load("v.h5").transform(tokens), load("v.h5")["vectors"])
+
+
+def test_a_model_given_beside_older_vectors_goes_into_their_classifier(model):
+    job = "fit-classifier", STORED / "vectors.h5", "-C 1 -o c.h5 -m"
+    fails(*job, model, saying="is another")
+    run(*job, STORED / "mixture.h5")
+    run("predict", STORED / "descriptors.h5", "-m c.h5 -o short.csv")
+    run("predict", STORED / "vectors.h5", "-m c.h5 -o long.csv")
+    assert_allclose(probabilities("short.csv"), probabilities("long.csv"), atol=1e-4)
+    assert "does not record its images' size" in run("predict", IMAGES / "brick" / "01.jpg", "-m c.h5").stderr
+
+
+def test_libsvm_has_no_class_for_a_missing_label(tokens):
+    Path("y.csv").write_text(
+        "name,label\n" + "".join(f"x/{i},{'NA' if i < 2 else i % 2}\n" for i in range(20))
+    )
+    fails("encode x.h5 --preset mean --labels y.csv -o v.libsvm", saying="2 items have no label")

@@ -70,7 +70,7 @@ def test_a_constant_column_stays_constant():
 @pytest.mark.parametrize("output", ["x.csv", "x.h5", "x.npy", "-"])
 def test_more_rows_than_the_disk_holds(output, monkeypatch):
     fitted("")
-    fails(f"sample m.h5 -n {10**20} -o {output}", saying="not in the range", status=2)
+    fails(f"sample m.h5 -n {10**20} -o {output}", saying="Give a smaller -n")
     monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=1 << 20))
     fails(f"sample m.h5 -n {10**6} -o {output}", saying="Give a smaller -n")
 

@@ -75,7 +75,7 @@ def assign(job: Job, inputs: Inputs, pipeline: Pipeline, label: str | None, refe
 
 def _explainer(job: Job, pipeline: Pipeline, encoder: Encoder, output_number: int | None) -> Explainer:
     assert pipeline.head
-    pipeline.require_reductions()
+    pipeline.require_reductions("Give its file with --pca.")
     job.machine.admit(held=sum(8 * step.projection.size for step in pipeline.reductions if step.projection))
     projections = [projection for step in pipeline.reductions if (projection := Projection.of(step))]
     return Explainer(encoder.recipe, encoder.exact_scorer, pipeline.head, projections, output_number)

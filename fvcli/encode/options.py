@@ -84,6 +84,27 @@ class VectorOptions:
             given["pyramid"] = _pyramid(given["pyramid"])
         return replace(self, **given)
 
+    def typed(self) -> dict[str, Any]:
+        """The fewest arguments from which `vector_options` makes these."""
+
+        def changes(preset: str) -> dict[str, Any]:
+            own = self.recorded()
+            return {
+                name: own[name]
+                for name in CLI_OPTIONS
+                if getattr(self, name) != getattr(PRESETS[preset], name)
+            }
+
+        # Some fields come only with a preset, so it must have those already.
+        hidden = [declared.name for declared in fields(self) if declared.name not in CLI_OPTIONS]
+        fitting = [
+            name
+            for name, base in PRESETS.items()
+            if all(getattr(base, key) == getattr(self, key) for key in hidden)
+        ]
+        preset = min(fitting, key=lambda name: len(changes(name)))
+        return {"preset": preset, **changes(preset)}
+
     def recorded(self) -> dict[str, Any]:
         """As a file holds them. A recipe adds what it made of `soften`."""
         # `mean` stands only where it is set, so the other recipes keep the records that they always had.

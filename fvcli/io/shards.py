@@ -16,6 +16,7 @@ from fvcli.errors import FvError, listing
 from fvcli.io.arrays import Container
 from fvcli.io.containers import open_container
 from fvcli.io.source import DAMAGED, Source, reading
+from fvcli.io.stages import Stages, differences
 from fvcli.io.write.proof import Receipt
 from fvcli.io.write.records import to_json
 
@@ -124,9 +125,12 @@ class _Mark(NamedTuple):
     named: str
     place: str
     times: str
+    making: dict[str, Any]  # of its rows
 
     def difference(self, other: _Mark) -> str:
         """The word for the first thing that makes it a shard of another job."""
+        if text := differences(self.making, other.making):
+            return f"pipeline ({text})"
         for word, ours, theirs in zip(IDENTITY.values(), self.identity, other.identity, strict=True):
             if ours != theirs:
                 return word
@@ -144,7 +148,15 @@ def _mark(container: Container) -> _Mark:
     receipt = Receipt.of(container.source.path)
     named, versions = (receipt.inputs, receipt.versions) if receipt else ("", "")
     place, _, times = versions.partition(":")
-    return _Mark(container.source, shard, tuple(attrs[name] for name in IDENTITY), named, place, times)
+    return _Mark(
+        container.source,
+        shard,
+        tuple(attrs[name] for name in IDENTITY),
+        named,
+        place,
+        times,
+        Stages.of(container).making,
+    )
 
 
 def _example(marks: list[_Mark]) -> _Mark:

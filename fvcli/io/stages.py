@@ -17,6 +17,8 @@ from fvcli.io.containers import kind_of, recorded
 from fvcli.io.source import DAMAGED, Source
 
 GROUP = "pipeline"
+# Those of the reading that cut a table into items. Items that came in files of their own mix with such ones.
+ITEM_SETTINGS = ("item_column", "layout")
 
 
 class Stage(NamedTuple):
@@ -82,7 +84,9 @@ class Stages(dict[str, Stage]):
     def making(self) -> dict[str, Any]:
         """What decides the rows that an item has. A network's name does not: the origin has its weights."""
         options = self.settings("extractor").get("options", {})
-        reading = dict(self.settings("reading"))
+        reading = {
+            name: value for name, value in self.settings("reading").items() if name not in ITEM_SETTINGS
+        }
         # Rows that were given no grid may have the same one, and it changes none of their values.
         known = {
             "extractor": self.origin,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from fvcli.errors import FvError
 from fvcli.fit.options import FitOptions
 from fvcli.fit.outliers import far_names, warn_of_far_items
 from fvcli.io.read.catalog import Catalog
-from fvcli.io.read.in_memory import catalog_in_memory
-from fvcli.mixture.file import SavedRecipe, load_model, load_recipe, save_model
+from fvcli.io.stages import Stages
+from fvcli.mixture.file import SavedRecipe, save_model
+from fvcli.pipeline import Pipeline
 from fvcli.sklearn.conventions import (
     Path,
     RandomState,
@@ -33,6 +34,7 @@ from fvcli.sklearn.conventions import (
     model_output,
     reading_files,
 )
+from fvcli.upstream import stored_arrays
 
 
 # A dataclass writes the __init__ that scikit-learn wants: one that only stores its arguments.
@@ -125,7 +127,7 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
     def fit(self, X: Sequence[ArrayLike], y: object = None) -> FisherVectorEncoder:
         options = fit_options(self)
         vector = self._options()  # a wrong option should not wait for the fit
-        catalog = _catalog(X)
+        catalog = _catalog(X, Stages())
         self.model_ = fit_model(catalog, options, None, self._machine())
         reference = catalog if vector.information == "empirical" else None
         self._last_recipe = with_information(Recipe(self.model_, vector), reference, self._machine())
@@ -133,7 +135,7 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 
     def transform(self, X: Sequence[ArrayLike]) -> np.ndarray:
         check_is_fitted(self)
-        catalog = _catalog(X)
+        catalog = _catalog(X, self.model_.stages)
         machine = self._machine()
         encoder = Encoder.for_recipe(self._recipe(), machine)
         encoder.check(catalog)
@@ -153,17 +155,17 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
 
     @classmethod
     def load(cls, path: Path, **parameters: Any) -> FisherVectorEncoder:
-        """An encoder for any model that `fvcli encode -m` takes.
+        """An encoder for any file that `fvcli encode -m` takes. It ends at the vectors, before any reduction.
 
         `parameters` override the vector options that were saved, and a `preset` replaces them all.
         """
         with reading_files() as files:
-            model = load_model(files, os.fspath(path))
-            saved = load_recipe(files, os.fspath(path))
-        kept = {} if "preset" in parameters else saved.options
+            pipeline = Pipeline.load(files, os.fspath(path))
+        model = replace(pipeline.required_model(), stages=pipeline.rows)
+        kept = {} if "preset" in parameters else pipeline.options.typed()
         encoder = cls(**fit_parameters(model.settled_options()), **(kept | parameters))
         encoder.model_ = model
-        encoder._last_recipe = Recipe(model, vector_options(**saved.options), saved.whitener, saved.reference)
+        encoder._last_recipe = Recipe(model, pipeline.options, pipeline.whitener, pipeline.reference)
         return encoder
 
     @property
@@ -191,7 +193,7 @@ class FisherVectorEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Bas
         return self._last_recipe
 
 
-def _catalog(X: Sequence[ArrayLike]) -> Catalog:
+def _catalog(X: Sequence[ArrayLike], stored: Stages) -> Catalog:
     if isinstance(X, np.ndarray) and X.ndim == 2:
         raise FvError("X is one 2-D array", "Give a list with an (N, D) array for each item.")
-    return catalog_in_memory(X)
+    return stored_arrays(X, stored)

@@ -27,4 +27,7 @@ def model_option(help: str, required: bool = True) -> click.Option:
 
 def typed_options(vector: Given) -> Given:
     """The options of the recipe that the user gave. A flag that is left out reads as False."""
+    choices.vector_options(
+        parts=vector.get("parts"), pyramid=vector.get("pyramid")
+    )  # a slip is refused at once
     return {name: value for name, value in vector.items() if name != "reference" and value is not False}

@@ -171,6 +171,10 @@ def _in_order(fields: Fields, wanted: tuple[str, ...], whose: str) -> Fields:
         return fields
     if sorted(own) != sorted(set(theirs)) or len(own) != len(theirs):
         cause = f"its columns are {listing(fields.column_names, 12)}, and {whose} has {listing(wanted, 12)}"
+        if max(len(own), len(theirs)) > 12:  # those lists are cut, perhaps before the difference
+            unshared = set(own) ^ set(theirs)
+            names = [name for name in (*fields.column_names, *wanted) if folded(name) in unshared]
+            cause += f"; only one of them has {listing(names)}"
         raise FvError(cause, "Name them alike, or choose them with --columns; numbers there match by place.")
     view = fields.descriptors
     place_of = dict(zip(own, view.columns or range(len(own)), strict=True))

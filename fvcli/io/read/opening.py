@@ -114,9 +114,19 @@ class _Opening:
             label_items(items, chosen, labelling, self.arrays, catalog.sorted_by_name, not self.row_labels)
         catalog.items = items
         catalog.match_columns()
-        catalog.stages = catalog.stages.plus("reading", options.stage)
+        catalog.stages = catalog.stages.plus("reading", options.stage | self._item_settings())
         catalog.account.report()
         return catalog
+
+    def _item_settings(self) -> dict[str, str]:
+        """How a table was cut into items, where that can be done again. A column's number cannot."""
+        column = self.options.item_column
+        if column:
+            return {} if column.isdecimal() else {"item_column": column}
+        by_row = not self.row_labels and all(
+            item.fields.descriptors.layout == "BD" for item in self.catalog.items
+        )
+        return {"layout": "BD"} if by_row else {}
 
     def _find(self, entry: Entry) -> list[Found]:
         """The file's arrays that hold items, each with the layouts that it may have."""

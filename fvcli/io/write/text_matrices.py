@@ -56,6 +56,9 @@ def class_numbers(labels: list[str]) -> dict[str, str]:
     A label that survives the cast stays. Any other gets a number made from its own letters, so that
     separate runs agree even when they hold different classes.
     """
+    if missing := labels.count(""):
+        cause = f"{missing} items have no label, and LIBSVM's format has no way to say so"
+        raise FvError(cause, "Leave them out with --select, or write another format.")
     numbers = {
         label: label if _survives_cast(label) else str(int(digest(label), 16) % 10**9)
         for label in sorted(set(labels))
