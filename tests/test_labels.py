@@ -14,6 +14,7 @@ from fvcli.encode.vectors import open_vectors
 from fvcli.errors import FvError
 from fvcli.io.item_table import ItemTable
 from fvcli.io.read.files import Files
+from fvcli.io.read.leaks import require_no_hidden_groups
 from fvcli.io.read.options import LabelOptions
 from fvcli.io.read.selection import choose_items, for_sides, select
 
@@ -309,3 +310,28 @@ def test_a_workbook():
     with pytest.raises(FvError, match="FILE::SHEET"):
         table_of(names, "u.xlsx")
     assert table_of(names, "u.xlsx::data") == table
+
+
+@pytest.mark.parametrize("discordant", [6, 12])
+@pytest.mark.parametrize("slide", [0, 3])
+def test_discordant_slides_do_not_hide_the_patients(discordant, slide):
+    labels = PATIENT % 2
+    labels[slide : 4 * discordant : 4] ^= 1
+    with pytest.raises(FvError, match="Spender puts the items in 40 groups"):
+        require_no_hidden_groups([("Spender", [f"P{p}" for p in PATIENT])], list(map(str, labels)))
+
+
+@pytest.mark.parametrize("items", [40, 160, 1000])
+def test_columns_that_only_predict_the_label_are_no_groups(items):
+    random = np.random.default_rng(0)
+    for _ in range(20):
+        risk = random.normal(size=items)
+        labels = np.where(risk + random.normal(size=items) > 0, "ill", "well")  # the risk's AUC is 0.83
+        columns = {
+            "sex": risk > 0,
+            "stage": np.digitize(risk, np.linspace(-1.5, 1.5, 9)),
+            "age": np.round(60 + 12 * risk).astype(int),
+            "site": random.integers(30, size=items),
+        }
+        cells = [(title, list(map(str, column))) for title, column in columns.items()]
+        require_no_hidden_groups(cells, list(labels))

@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from support import SAMPLE, load, run, save_hdf5, save_packed
+from support import SAMPLE, fails, load, run, save_hdf5, save_packed
 
 from fvcli.io.item_table import ItemTable
 from fvcli.search import code_search
@@ -179,3 +179,45 @@ def test_the_card_gives_the_hosts_results(monkeypatch):
         run("fit-pca y.npy -d 5 -o host.pca.h5")
         run("fit-pca y.npy -d 5 --backend cuda -o card.pca.h5")
         assert_allclose(load("card.pca.h5")["projection"], load("host.pca.h5")["projection"], atol=1e-4)
+
+
+@pytest.mark.parametrize("codes", ["", "float32", "int8", "sign"])
+def test_a_copy_is_no_answer_by_its_label(codes):
+    random = np.random.default_rng(0)
+    vectors = random.normal(size=(60, 80))
+    vectors[:, :20] = 0  # so that all start alike
+    labels = list(random.choice(["a", "b"], 60).astype(object))
+    names = [f"{side}{i}" for side in "xy" for i in range(60)]
+    save_hdf5("v.h5", {"vectors": np.tile(vectors, (2, 1)), "names": names, "labels": 2 * labels})
+    if codes:
+        run("fit-pca v.h5 -d 16 -o pca.h5")
+        run(f"reduce v.h5 -m pca.h5 --type {codes} -o codes.h5")
+    path = "codes.h5" if codes else "v.h5"
+    run("kernel", path, "--select 'x*' --select-columns 'x*' -o once.h5")
+    assert "row_copies" not in load("once.h5")
+    honest = figures("once.h5")["recall"]["1"]
+    assert 0.3 < honest < 0.7
+    for options in ("", "--top 30" if codes == "sign" else "--top 1", "--select 'x*' --select-columns 'y*'"):
+        run("kernel", path, options, "--force -o k.h5")
+        assert figures("k.h5")["recall"]["1"] == pytest.approx(honest)
+    Path("truth.txt").write_text("".join(f"x{i} y{i}\n" for i in range(60)))
+    assert figures("k.h5 --truth truth.txt")["recall"]["1"] > 0.95
+    for shard in (0, 1):
+        run("kernel", path, f"--shard {shard}/2 -o part{shard}.h5")
+    run("merge part0.h5 part1.h5 -o merged.h5")
+    assert figures("merged.h5")["recall"]["1"] == pytest.approx(honest)
+
+
+def test_an_item_is_itself_with_or_without_its_folders():
+    vectors = np.random.default_rng(0).normal(size=(5, 50))
+    save_hdf5("all.h5", {"vectors": vectors[:4], "names": ["a/1.jpg", "b/1.jpg", "b/2.jpg", "b/13.jpg"]})
+    save_hdf5("some.h5", {"vectors": vectors[1:], "names": ["1.jpg", "im/b/2.jpg", "3.jpg", "2.jpg"]})
+    run("kernel some.h5 all.h5 -o k.h5")
+    assert_array_equal(load("k.h5")["row_selves"], [1, 2, -1, -1])
+
+
+def test_the_nearest_are_printed_where_the_output_has_no_name(vectors):
+    run("kernel", vectors, vectors, "--top 2 -o nearest.csv")
+    assert run("kernel", vectors, vectors, "--top 2").stdout.splitlines() == lines("nearest.csv")
+    assert len(run("kernel", vectors, vectors, "--top 2 --format pairs").stdout.split()) == 108 * 4
+    fails("kernel", vectors, vectors, "--top 2 --format h5", saying="needs a name", status=2)

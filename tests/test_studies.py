@@ -10,10 +10,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import r2_score
-from support import fails, load, report, run, save_packed
+from support import SAMPLE, fails, load, report, run, save_packed
 
 from fvcli.learn.marks import Contents
-from fvcli.learn.targets import _joined
+from fvcli.learn.targets import joined_groups
 
 NAMES = [f"s{i}" for i in range(40)]
 
@@ -152,7 +152,7 @@ def test_rows_that_merely_tie_do_not_wreck_the_folds():
 
 def test_a_copy_joins_two_patients():
     copies = Contents([1, 2, 2, 3, 4, 5], np.zeros(6, bool)).copies()
-    assert _joined(["a", "a", "b", "b", "", ""], copies).tolist() == [0, 0, 0, 0, 4, 5]
+    assert joined_groups(["a", "a", "b", "b", "", ""], copies).tolist() == [0, 0, 0, 0, 4, 5]
 
 
 def test_predict_leaves_out_the_groups_that_training_saw(patients):
@@ -230,3 +230,14 @@ def test_any_number_of_threads_gives_the_same_bytes(spreads):
         run(f"evaluate x.h5 --labels y.csv --threads {threads} -o e.json --save c.h5 --predictions p.csv")
         written.add(tuple(Path(name).read_bytes() for name in ("e.json", "c.h5", "p.csv")))
     assert len(written) == 1
+
+
+def test_save_gives_no_figure_but_the_tables():
+    """The folds that choose C share one mixture, so their figure would contradict it."""
+    select = "--select 'train/*-[0-3]' --folds 2 --try '-k 64'"
+    done = run("evaluate", SAMPLE, select, "--save c.h5")
+    assert "12 items in 3 classes: C =" in done.stderr
+    assert "cross-validated" not in done.stderr
+    assert "commonest" not in done.stderr
+    assert "cross_validated" not in run("info c.h5 --json").stdout
+    assert report("predict", SAMPLE, "--select 'test/*' -m c.h5 --json")["accuracy"] > 0.9

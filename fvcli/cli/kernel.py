@@ -45,10 +45,11 @@ def kernel(
 
     A score is the dot product of two vectors. Rows come from INPUT, and columns from INPUT2 or from INPUT
     again. Each may be images, descriptors, vectors or codes, and goes through the steps that the other holds.
-    With --top, --format pairs writes what hloc and COLMAP read, and never pairs an item with itself.
+    With --top and two inputs, it prints a table unless -o names a file. --format pairs writes
+    what hloc and COLMAP read, and never pairs an item with itself.
 
     Example:
-      fvcli kernel photo.jpg codes.h5 --top 5 -o nearest.csv
+      fvcli kernel photo.jpg codes.h5 --top 5
     """
     from dataclasses import replace
 
@@ -66,6 +67,10 @@ def kernel(
             Inputs([columns_from or rows], replace(source.reading, select=select_columns), describing)
         )
     inputs = tuple(filter(None, (rows, columns_from)))
+    has_default_name = len(inputs) == 1 and rows != "-" and not rows.startswith("/dev/fd/")
+    needs_file = "shard" in writing or writing.get("format") in ("h5", "hdf5")
+    if top and not (has_default_name or needs_file or "output" in writing):
+        writing = {"output": "-", "format": "csv"} | writing
     with job_for("neighbours" if top else "kernel", writing, running, inputs) as job:
         if source.reading.on_error == "skip":
             check_records_skipped(job.format)

@@ -121,12 +121,16 @@ class Comparison:
         }
 
     def fit_all(self, candidate: Candidate, machine: Machine) -> Head:
-        """Its whole pipeline, fitted on all the items."""
+        """Its whole pipeline, fitted on all the items.
+
+        The folds that choose C share a mixture that saw them all, so their figure is not that of new items,
+        and on a small study it is far lower. The comparison's own figure stands in its place.
+        """
         regression = not self.targets.loss.class_names
         options = _with_c(candidate.head, self.targets)
         everything = np.arange(len(self.targets.loss))
         (head,) = [
-            fit_head(vectors, regression, options, machine)
+            fit_head(vectors, regression, options, machine, with_figures=False)
             for _, vectors in self._vectors(self.items, [candidate], everything, machine)
         ]
         return head

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.errors import FvError, UsageError
 from fvcli.io.containers import kind_of, open_container
+from fvcli.io.item_table import ItemTable, spelled_alike
 from fvcli.io.read.catalog import Catalog
 from fvcli.io.read.files import Files
 from fvcli.io.read.options import LabelOptions
@@ -24,12 +26,14 @@ from fvcli.io.write.readable import aligned
 from fvcli.io.write.records import write_json
 from fvcli.learn.compare import Candidate, candidate_vectors, each_message_once, take_items
 from fvcli.learn.report import write_lines
+from fvcli.learn.targets import joined_groups
 from fvcli.search.operands import MAX_SIDE, sides
 from fvcli.search.pairs import read_answers
 from fvcli.search.products import Product
 from fvcli.search.rankings import Rankings
 from fvcli.search.scoring import Ranking, Search, answers_by_label
 
+log = logging.getLogger("fvcli")
 # The mean row, centred and at unit length, so that its scores are cosines.
 MEAN = "-k 1 --no-root --pca 0 --preset vlad"
 TRIES = ("--preset improved", "--preset vlad")  # each wins some searches, and they share the default's fit
@@ -64,6 +68,11 @@ def evaluate_retrieval(job: Job, file: str, options: LabelOptions, truth: str | 
         answers = [listed[place] for place in places]
     elif queries.labels and candidates.labels:
         answers = answers_by_label(queries.labels, candidates.labels)
+        if rankings.copies:
+            row_copies, column_copies = rankings.copies
+            queries, candidates = _with_copies_grouped(
+                queries, candidates, [*row_copies[places], *column_copies]
+            )
     else:
         cause = f"{container.source.name}: its items have no labels"
         raise FvError(cause, "Add --truth PAIRS, --labels FILE or --folder-labels.")
@@ -75,6 +84,25 @@ def evaluate_retrieval(job: Job, file: str, options: LabelOptions, truth: str | 
         write_json(output, {"results": [result]})
     else:
         write_lines(output, _table("queries", [result]))
+
+
+def _with_copies_grouped(
+    queries: ItemTable, candidates: ItemTable, copies: list[int]
+) -> tuple[ItemTable, ItemTable]:
+    """Copies join one group, as in a study. `copies` has a number for each query, and then each candidate."""
+    log.info(
+        "%d queries have a copy among the columns; it counts as no answer",
+        np.count_nonzero(copies[: len(queries)]),
+    )
+    groups = spelled_alike(
+        group for side in (queries, candidates) for group in side.groups or [""] * len(side)
+    )
+    numbers = joined_groups(groups, copies)
+    joined = [
+        str(number) if group or copy else ""
+        for number, group, copy in zip(numbers, groups, copies, strict=True)
+    ]
+    return queries.plus(groups=joined[: len(queries)]), candidates.plus(groups=joined[len(queries) :])
 
 
 def compare_searches(

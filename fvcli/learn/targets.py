@@ -61,7 +61,7 @@ class Targets:
         kind = Logistic if not regression else Squared if events is None else Cox
         loss = kind.of(table.labels or [], events)
         loss.check()
-        return cls(loss, _joined(table.groups or [""] * len(table), copies))
+        return cls(loss, joined_groups(table.groups or [""] * len(table), copies))
 
     @cached_property
     def members(self) -> list[np.ndarray]:
@@ -101,7 +101,7 @@ class Targets:
         )
 
 
-def _joined(groups: list[str], copies: Sequence[int | None]) -> np.ndarray:
+def joined_groups(groups: list[str], copies: Sequence[int | None]) -> np.ndarray:
     """A number for each set of items that are linked by a group or by a copy, directly or through others."""
     leaders = list(range(len(groups)))
 

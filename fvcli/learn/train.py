@@ -33,8 +33,13 @@ MAX_DELICATE_STRENGTH = 1e11  # see `train`
 MAX_FLOAT32_STRENGTH = 100
 
 
-def fit_head(vectors: Vectors, regression: bool, options: HeadOptions, machine: Machine) -> Head:
-    """A head for its own file, from the usable items. It knows them again, and what made their vectors."""
+def fit_head(
+    vectors: Vectors, regression: bool, options: HeadOptions, machine: Machine, with_figures: bool = True
+) -> Head:
+    """A head for its own file, from the usable items. It knows them again, and what made their vectors.
+
+    `with_figures` reports and records the score of the folds that chose C.
+    """
     if not regression:
         vectors = replace(vectors, table=vectors.table.without("events"))
     with located(vectors.file):
@@ -44,6 +49,11 @@ def fit_head(vectors: Vectors, regression: bool, options: HeadOptions, machine: 
     with located(vectors.file):
         targets = Targets.of(vectors.table, regression, contents.copies())
     head = train(vectors, targets, options, machine)
+    if not with_figures:
+        report = {
+            name: value for name, value in head.report.items() if not name.startswith("cross_validated_")
+        }
+        head = replace(head, report=report)
     _report(head, targets, left_out)
     return replace(
         head,

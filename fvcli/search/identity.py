@@ -1,13 +1,15 @@
-"""Which column of a search is a row's own item.
+"""Which column of a search is a row's own item, and which are its copies.
 
 Names alone do not tell: two folders that were extracted apart may both hold 001.jpg. So an item is itself if
-it is the same row of the same file, or has the same name and the same content. A short code says too little
-of its content, so reduce stores a mark beside it, which is a sketch of the full vector.
+it is the same row of the same file, or has the same content and the same name, less any folders in front.
+A short code says too little of its content, so reduce stores a mark beside it: a sketch of the full vector.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import partial
+from hashlib import sha256
 
 import numpy as np
 
@@ -22,6 +24,7 @@ MAX_SIGNS_DIFFERING = 0.01
 # In codes up to these lengths, different items can be that close by chance.
 SHORT_SIGNS, SHORT_VALUES = 128, 16
 PROJECTIONS = 4  # in a mark: as float16, they fill an int64
+GLANCE = 16  # stored values: only vectors that start alike are read whole, to see whether they are copies
 
 
 def is_short(reduction: Reduction | None) -> bool:
@@ -36,7 +39,7 @@ def marks_of(vectors: Vectors, machine: Machine) -> np.ndarray:
     They keep distances, on average. A digest would not do, as the last digits differ between machines.
     """
     directions = np.random.RandomState(0).choice([-1.0, 1.0], (vectors.length, PROJECTIONS))
-    rows = max(PIECE_VALUES // vectors.length, 1)
+    rows = _step(vectors)
     with machine.local.executor(16 * rows * vectors.length, held=directions.nbytes) as executor:
         return np.concatenate(list(executor.map(partial(_marks, directions), vectors.parts(rows))))
 
@@ -60,7 +63,86 @@ def own_columns(left: Vectors, right: Vectors) -> np.ndarray:
     rows = np.flatnonzero(selves >= 0)
     if len(rows):
         selves[rows[~_are_same(left.part(rows), right.part(selves[rows]))]] = -1
+    # An image given alone is 01.jpg, and in its collection brick/01.jpg.
+    unfound = {left.names[row]: int(row) for row in np.flatnonzero(selves < 0)}
+    if unfound and (pairs := list(_ending_alike(unfound, right.names))):
+        rows, columns = np.array(pairs).T
+        same = _are_same(left.part(rows), right.part(columns))
+        found, first = np.unique(rows[same], return_index=True)
+        selves[found] = columns[same][first]
     return selves
+
+
+def _ending_alike(rows: dict[str, int], names: list[str]) -> Iterator[tuple[int, int]]:
+    """The pairs of a row and a column of which one's name is the other's with folders in front."""
+    rows_by_ending: dict[str, list[int]] = {}
+    for name, row in rows.items():
+        for ending in _endings(name):
+            rows_by_ending.setdefault(ending, []).append(row)
+    file_names = {name.rpartition("/")[2] for name in rows}
+    for column, name in enumerate(names):
+        if name in rows_by_ending:
+            yield from ((row, column) for row in rows_by_ending[name])
+        if name.rpartition("/")[2] in file_names:
+            yield from ((rows[ending], column) for ending in _endings(name) if ending in rows)
+
+
+def _endings(name: str) -> list[str]:
+    """Of a/b/c: b/c and c."""
+    parts = name.split("/")
+    return ["/".join(parts[start:]) for start in range(1, len(parts))]
+
+
+def copy_numbers(left: Vectors, right: Vectors, selves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the rows and for the columns, a number that an item shares with its copies, or else 0.
+
+    Only those count where a row has a copy among the columns, besides its own item in `selves`.
+    """
+    numbers = np.zeros(len(left.rows), np.int64), np.zeros(len(right.rows), np.int64)
+    marked = all(side.table.get("marks") is not None for side in (left, right))
+    if not marked and (is_short(left.reduction) or left.length <= SHORT_VALUES):
+        return numbers
+    ours, theirs = _glances(left, marked), _glances(right, marked)
+    ordered = np.sort(theirs)
+    alike = ordered.searchsorted(ours, side="right") - ordered.searchsorted(ours)
+    alike -= (selves >= 0) & (theirs[selves] == ours)
+    if not len(suspects := ours[alike > 0]):
+        return numbers
+    known: dict[bytes, int] = {}
+    for side, glances, own in zip((left, right), (ours, theirs), numbers, strict=True):
+        suspected = np.isin(glances, suspects)
+        if side.counts is not None:
+            suspected &= side.counts > 1  # single rows of a table tie by chance, and empty items always
+        places = np.flatnonzero(suspected)
+        stored = (row for part in side.part(places).parts(_step(side)) for row in part.read_stored())
+        own[places] = [
+            known.setdefault(sha256(glance.tobytes() + row.tobytes()).digest(), len(known) + 1)
+            for glance, row in zip(glances[places], stored, strict=True)
+        ]
+    rows, columns = numbers
+    others = np.bincount(columns, minlength=len(known) + 1)[rows] - (
+        (selves >= 0) & (columns[selves] == rows)
+    )
+    copied = rows[others > 0]
+    return rows * np.isin(rows, copied), columns * np.isin(columns, copied)
+
+
+def _glances(vectors: Vectors, marked: bool) -> np.ndarray:
+    """(items,) int64, equal for copies: the marks, or else a hash of the first stored values."""
+    if marked:
+        return vectors.table.get("marks")
+    hashes = []
+    for part in vectors.parts(PIECE_VALUES // GLANCE):
+        start = part.read_stored(slice(0, min(GLANCE, part.matrix.shape[1])))
+        octets = np.ascontiguousarray(start).view(np.uint8)
+        factors = np.random.RandomState(0).randint(1 << 62, size=octets.shape[1], dtype=np.int64)
+        hashes.append(np.einsum("ib,b->i", octets, factors))  # it wraps around, as a hash may
+    return np.concatenate(hashes)
+
+
+def _step(vectors: Vectors) -> int:
+    """So many are read at once."""
+    return max(PIECE_VALUES // vectors.length, 1)
 
 
 def _are_same(first: Vectors, second: Vectors) -> np.ndarray:
@@ -71,7 +153,7 @@ def _are_same(first: Vectors, second: Vectors) -> np.ndarray:
             side.astype("<i8").view("<f2").reshape(-1, PROJECTIONS).astype("f4") for side in marks
         )
         return np.sqrt(np.mean((ours - theirs) ** 2, axis=1)) <= MAX_DISTANCE
-    step = max(PIECE_VALUES // first.length, 1)
+    step = _step(first)
     close = np.concatenate(
         [_are_close(*pair) for pair in zip(first.parts(step), second.parts(step), strict=True)]
     )

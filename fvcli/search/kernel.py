@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections import Counter
 
+import numpy as np
+
 from fvcli.encode.options import with_defaults
 from fvcli.encode.vectors import Vectors
 from fvcli.engine import plan
@@ -15,7 +17,7 @@ from fvcli.io.write.matrices import Sheet, check_fits, export
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes
 from fvcli.io.write.scratch import scratch_for
-from fvcli.search.identity import own_columns
+from fvcli.search.identity import copy_numbers, own_columns
 from fvcli.search.neighbours import write_neighbours
 from fvcli.search.operands import sides
 from fvcli.search.products import Product
@@ -42,16 +44,22 @@ def kernel(job: Job, operands: list[Vectors], top: int | None = None) -> None:
         attrs |= job.shard.attributes(inputs, top=top, precision=product.dtype.name)
         row_sides = row_sides[plan.share(job.shard, [len(side) for side in row_sides])]
     rows = range(row_sides[0].start, row_sides[-1].stop) if row_sides else range(0)
+    selves = own_columns(left, columns)
     datasets = {
         **left.table.take(rows).without("marks").datasets("row_"),
-        "row_selves": own_columns(left, columns)[rows.start : rows.stop],
+        "row_selves": selves[rows.start : rows.stop],
         **columns.table.without("marks").datasets("column_"),
         # Every shard has found the skipped items, and the first records them.
         **_skipped(operands, recorded=not (job.shard and job.shard.number)),
     }
+    if output.format == "h5":  # which evaluate may score
+        row_copies, column_copies = copy_numbers(left, columns, selves)
+        if row_copies.any():
+            datasets |= {"row_copies": row_copies[rows.start : rows.stop], "column_copies": column_copies}
 
     if top:
-        sheet = Sheet(attrs, min(top + _spare(output, columns), len(columns.rows)), product.dtype, datasets)
+        spare = _spare(output, columns, datasets.get("column_copies"))
+        sheet = Sheet(attrs, min(top + spare, len(columns.rows)), product.dtype, datasets)
         write_neighbours(output, sheet, product.nearest(row_sides, sheet.width), top)
         log.info("the %d nearest items of each of %d rows", min(top, sheet.width), len(rows))
         return
@@ -73,13 +81,14 @@ def _skipped(operands: list[Vectors], recorded: bool) -> Datasets:
     return {key: [pair[i] for pair in pairs] for i, key in enumerate(SKIPPED)} if records else {}
 
 
-def _spare(output: Output, columns: Vectors) -> int:
+def _spare(output: Output, columns: Vectors, copies: np.ndarray | None) -> int:
     """The neighbours to find beyond --top, in place of those that pairs and evaluate leave out."""
     if output.format != "h5":
         return int(output.format == "pairs")  # for the row's own item
-    # For its own item or group, and one more that shows whether the list ends within a tie.
+    # For its own item or group, its copies, and one more that shows whether the list ends within a tie.
     sizes = Counter(filter(None, columns.groups or ()))
-    return min(max(sizes.values(), default=1) + 1, MAX_SPARE)
+    most_copies = 0 if copies is None else int(np.bincount(copies)[1:].max())
+    return min(max(sizes.values(), default=1) + most_copies + 1, MAX_SPARE)
 
 
 def _who_sees(vectors: list[Vectors], machine: Machine, output: Output) -> Machine:

@@ -26,6 +26,7 @@ class Rankings:
     queries: ItemTable
     candidates: ItemTable
     selves: np.ndarray  # each query's own column, or -1
+    copies: list[np.ndarray]  # of the queries and of the candidates: see `copy_numbers`; empty if none
 
     @classmethod
     def of(cls, container: Container) -> Rankings:
@@ -44,15 +45,17 @@ class Rankings:
                 scores, indices = arrays("scores", "spare_scores"), arrays("indices", "spare_indices")
                 shapes = [(len(queries), stored.shape[-1]) for stored in indices if stored.size]
             selves = _selves(container, queries, candidates)
+            copies = [read(stored).ravel() for stored in arrays("row_copies", "column_copies")]
             fitting = all([stored.shape for stored in some] == shapes for some in (scores, indices or scores))
             if not (
                 scores
                 and fitting
+                and list(map(len, copies)) in ([], [len(queries), len(candidates)])
                 and len(selves) == len(queries)
                 and selves.max(initial=-1) < len(candidates)
             ):
                 raise FvError("its matrix does not fit its names", DAMAGED)
-        return cls(scores, indices, queries, candidates, selves)
+        return cls(scores, indices, queries, candidates, selves, copies)
 
     @property
     def width(self) -> int:

@@ -78,7 +78,7 @@ class Search:
                     scored.append(self._score(row, ranking, count))
                 advance(1)
         if not scored:
-            remedy = "Check the labels or --truth. An item of the query's own group is no answer."
+            remedy = "Check the labels or --truth. A query's copy, or an item of its group, is no answer."
             raise FvError("no query has a right answer other than itself", remedy)
         self._remark(len(scored))
         precisions, recalls, depths = map(np.array, zip(*scored, strict=True))
