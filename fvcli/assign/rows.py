@@ -31,7 +31,7 @@ VECTOR_COPIES = 8  # while their scores are shared: as read, the coefficients, t
 def item_groups(catalog: Catalog, model: Model, item_values: int) -> list[list[plan.Block]]:
     """Each block alone, but the blocks of a long item together. A task holds `item_values` for each item."""
     max_rows = min(plan.block_rows(catalog.rows, model.input_dims), MAX_BLOCK_ROWS)
-    max_items = min(max(BLOCK_VALUES // item_values, 1), plan.MOST_BLOCK_ITEMS)
+    max_items = min(max(BLOCK_VALUES // item_values, 1), plan.MAX_BLOCK_ITEMS)
     groups: list[list[plan.Block]] = []
     for block in plan.cut(plan.whole(catalog.items), max_rows, max_items):
         if block.spans[0].opens_item:

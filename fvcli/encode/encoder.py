@@ -114,7 +114,7 @@ class Encoder:
         worth_a_part = piece * math.ceil(4 * recipe.options.cells * recipe.mixture.length / (piece * dims))
         part_rows = max(plan.block_rows(catalog.rows, dims), worth_a_part)
         max_rows = plan.block_rows(sum(item.rows for item in items), dims)
-        max_items = min(self.batches.limits(8).items, plan.MOST_BLOCK_ITEMS)
+        max_items = min(self.batches.limits(8).items, plan.MAX_BLOCK_ITEMS)
 
         blocks = []
         for are_short, alike in groupby(items, lambda item: item.rows <= max_rows):

@@ -22,7 +22,7 @@ TASK_PIECES = 4
 MIN_BLOCKS = 192
 SHARD_BLOCKS = 128  # where shards may be cut. Stored shards depend on it, so it must never change.
 MAX_BLOCK_PIECES = 64
-MOST_BLOCK_ITEMS = 4096
+MAX_BLOCK_ITEMS = 4096
 FAR_APART = 256  # rows: a sample thinner than this is read row by row
 
 
@@ -180,7 +180,7 @@ def _rows_in(pieces: int, dims: int) -> int:
     return piece_rows(dims) * min(max(pieces, 1), MAX_BLOCK_PIECES)
 
 
-def cut(spans: list[Span], max_rows: int, max_items: int = MOST_BLOCK_ITEMS) -> list[Block]:
+def cut(spans: list[Span], max_rows: int, max_items: int = MAX_BLOCK_ITEMS) -> list[Block]:
     """Short spans share a block. A long one gets blocks of its own."""
     blocks: list[list[Span]] = []
     room = -1  # in the last block; even an empty span does not fit in -1
