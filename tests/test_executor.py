@@ -33,7 +33,7 @@ def test_jobs_side_by_side_keep_their_order_and_the_count_of_threads():
 def test_a_job_too_large_for_its_share_runs_alone():
     def job(machine, megabytes):
         machine.admit(megabytes * MB)
-        return machine.most_memory // MB
+        return machine.max_memory // MB
 
     assert Machine(threads=4, memory=800 * MB).side_by_side(job, [10, 700, 10, 10]) == [200, 800, 200, 200]
 

@@ -135,9 +135,9 @@ class Machine:
         return replace(self, scheduler=None)
 
     @property
-    def most_memory(self) -> int:
+    def max_memory(self) -> int:
         """The most that `admit` can grant: for choosing between a fast way and a frugal one."""
-        return self.budget.most
+        return self.budget.max_memory
 
     def admit(self, held: int, task_bytes: int = 1) -> int:
         """How many tasks of `task_bytes` may run at once, beside the `held` bytes that the job keeps.

@@ -80,13 +80,13 @@ class Budget:
         self._reported_idle_threads = False
 
     @property
-    def most(self) -> int:
+    def max_memory(self) -> int:
         return self.usual if self.given else _max_memory(self._limit)
 
     def grant(self, held: int, task_bytes: int, threads: int) -> Grant:
         """Refuse a job that cannot run even one task at a time. Otherwise run as many as fit."""
         needed = held + task_bytes
-        if needed > self.most + SLACK:
+        if needed > self.max_memory + SLACK:
             raise self._refusal(needed)
         allowed = self.usual if self.given else _comfortable_memory(self._limit)
         tasks = max(min(threads, (allowed - held) // task_bytes), 1)
@@ -109,9 +109,9 @@ class Budget:
     def _refusal(self, needed: int) -> NoRoom:
         size = as_size(needed)
         if self.given:
-            cause = f"this job needs {size} of memory, and --memory is {as_size(self.most)}"
+            cause = f"this job needs {size} of memory, and --memory is {as_size(self.max_memory)}"
             return NoRoom(cause, f"Give --memory {size}, or leave --memory out.")
-        cause = f"this job needs {size} of memory, and there is room for {as_size(self.most)} here"
+        cause = f"this job needs {size} of memory, and there is room for {as_size(self.max_memory)} here"
         return NoRoom(cause, "Run it with more memory, or make the model or the data smaller.")
 
 
@@ -125,8 +125,8 @@ class BudgetShare(Budget):
         self._sharers = sharers
 
     @property
-    def most(self) -> int:
-        return self._whole.most // self._sharers
+    def max_memory(self) -> int:
+        return self._whole.max_memory // self._sharers
 
     def grant(self, held: int, task_bytes: int, threads: int) -> Grant:
         """It takes more than its part of the threads only where that needs no more than the usual memory."""

@@ -242,7 +242,7 @@ class Extraction(Skips):
         process_bytes = PROCESS_BYTES + decoding_bytes
         if not extractor.on_card:
             machine = replace(machine, threads=min(machine.threads, len(self._blocks) or 1))
-        has_room = machine.threads > 1 and held + 2 * (task_bytes + process_bytes) <= machine.most_memory
+        has_room = machine.threads > 1 and held + 2 * (task_bytes + process_bytes) <= machine.max_memory
         if has_room and extractor.on_card and len(self._blocks) > 1:  # a few tasks share all the processes
             tasks = min(machine.admit(held, task_bytes + process_bytes), CARD_TASKS)
             processes = machine.admit(held + tasks * task_bytes, process_bytes)
