@@ -12,7 +12,7 @@ from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import r2_score
 from support import SAMPLE, fails, load, report, run, save_packed
 
-from fvcli.learn.marks import Contents
+from fvcli.engine.contents import Contents
 from fvcli.learn.targets import joined_groups
 
 NAMES = [f"s{i}" for i in range(40)]
@@ -241,3 +241,34 @@ def test_save_gives_no_figure_but_the_tables():
     assert "commonest" not in done.stderr
     assert "cross_validated" not in run("info c.h5 --json").stdout
     assert report("predict", SAMPLE, "--select 'test/*' -m c.h5 --json")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize("shards", [0, 2])
+def test_mles_classes_are_not_scored_on_what_they_saw(shards):
+    items = list(np.random.default_rng(0).normal(size=(40, 20, 4)))
+    items[30] = items[1]
+    items[31] = items[31][:0]
+    save_packed("x.h5", items, names=NAMES)
+    write_table("y.csv", name=NAMES, label=np.arange(40) // 4 % 2, case_id=np.arange(40) // 4)
+    training = "mle x.h5 --labels y.csv --select 's[0-9]'"  # two patients, and half of a third
+    for shard in range(shards):
+        run(training, f"--shard {shard}/{shards} -o part{shard}.h5")
+    run("merge part0.h5 part1.h5" if shards else training, "-o m.h5")
+    figures = report("predict x.h5 --labels y.csv -m m.h5 --json")
+    assert (figures["items"], figures["left_out"]) == (26, {"unlabelled": 0, "empty": 1, "seen": 13})
+    assert report("predict x.h5 --labels y.csv --groups none -m m.h5 --json")["left_out"]["seen"] == 11
+
+
+@pytest.mark.parametrize("option", ["--save", "--predictions"])
+def test_an_error_names_the_option_of_its_output(spreads, option):
+    write_table("y.csv", name=NAMES, label=np.arange(40) % 2)
+    taken = "x.h5" if option == "--save" else "y.csv"
+    fails("evaluate x.h5 --labels y.csv", option, taken, saying=f"another name with {option}")
+    assert "--format" not in fails("evaluate x.h5 --labels y.csv", option, "r.pkl", saying=option, status=2)
+
+
+def test_coxs_figures_ask_for_the_events(patients):
+    write_table("t.csv", name=[f"x/{i}" for i in range(160)], days=np.arange(1, 161), dead=patients % 2)
+    labels = "--labels t.csv --label-column days"
+    run("fit-regressor x.npy", labels, "--event-column dead -C 1 -o r.h5")
+    fails("predict x.npy", labels, "-m r.h5 --json", saying="Add --event-column or --censored-column.")

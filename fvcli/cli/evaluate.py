@@ -127,8 +127,10 @@ def evaluate(
             candidates = recipes.for_descriptors(searching.TRIES + tries, searching.MEAN)
         else:
             candidates = recipes.for_descriptors(tries)
-        saved = second_output(job, kind, studying["save"]) if "save" in studying else None
-        table = second_output(job, "table", studying["predictions"]) if "predictions" in studying else None
+        saved = second_output(job, kind, studying["save"], "--save") if "save" in studying else None
+        table = None
+        if "predictions" in studying:
+            table = second_output(job, "table", studying["predictions"], "--predictions")
         job.start()  # so that a taken name is refused before any image is read
 
         items = _open(job, Inputs(inputs, options, describing))

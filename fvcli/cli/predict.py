@@ -65,5 +65,6 @@ def predict(
         figures = predictions.figures(source.reading)
         if writing["json"]:
             if figures is None:
-                raise FvError("--json prints figures, which need the true answers", "Add --labels FILE.")
+                cause = "--json prints figures, which need the true answers"
+                raise FvError(cause, f"Add {predictions.missing_option}.")
             write_json(output if only_figures else Output("-", "json"), figures)

@@ -27,7 +27,7 @@ from fvcli.io.write.joining import skipped_pairs
 from fvcli.io.write.marks import recorded_kind
 from fvcli.io.write.matrices import Sheet
 from fvcli.io.write.proof import Receipt
-from fvcli.io.write.publish import FORCE, Output
+from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes
 from fvcli.io.write.sheet import GIVEN_COLUMNS
 from fvcli.progress import progress
@@ -126,7 +126,8 @@ def require_no_sibling(output: Output, vectors: Vectors) -> None:
     receipt = Receipt.of(output.target)
     if alike and (receipt.inputs != output.inputs if receipt else held.names != vectors.names):
         raise FvError(
-            f"{output.target}: it holds vectors like those of {vectors.file}, not their codes", FORCE
+            f"{output.target}: it holds vectors like those of {vectors.file}, not their codes",
+            output.rename_or_force,
         )
 
 

@@ -98,9 +98,11 @@ class Job:
         self.checkpoint = Checkpoint(output, self._key(catalog, settings))
         return self.checkpoint.output
 
-    def add_output(self, target: str, kind: str, format: str) -> Output:
+    def add_output(self, target: str, kind: str, format: str, option: str = "-o") -> Output:
         """A further output, under the same rules. Add it before `start`, which checks it again."""
-        output = replace(self._outputs[0], target=target, kind=kind, format=format, same_inputs_only=False)
+        output = replace(
+            self._outputs[0], target=target, kind=kind, format=format, same_inputs_only=False, option=option
+        )
         places = {other.place for other in self._outputs}
         if output.place in places and output.place != os.devnull:
             raise UsageError(f"two outputs would go to {target}", "Give each its own name.")

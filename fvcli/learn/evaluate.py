@@ -9,6 +9,7 @@ import numpy as np
 
 from fvcli.encode.run import write_vectors
 from fvcli.encode.vectors import Vectors
+from fvcli.engine.contents import Contents, descriptor_contents
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
 from fvcli.engine.unreadable import drop_unreadable
@@ -30,7 +31,7 @@ from fvcli.learn.compare import (
 )
 from fvcli.learn.head import save_head
 from fvcli.learn.losses import Loss
-from fvcli.learn.marks import Contents, descriptor_contents, vector_marks
+from fvcli.learn.marks import vector_marks
 from fvcli.learn.options import SplitOptions
 from fvcli.learn.predict import Predictions
 from fvcli.learn.report import write_comparison

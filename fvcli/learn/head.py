@@ -10,13 +10,14 @@ import numpy as np
 from fvcli.encode.options import with_defaults
 from fvcli.errors import FvError
 from fvcli.io.arrays import Container
-from fvcli.io.containers import kind_of, numbers, read, recorded
+from fvcli.io.containers import kind_of, numbers, recorded
 from fvcli.io.source import DAMAGED, reading
 from fvcli.io.stages import Stages
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import attributes, to_json, write_record
 from fvcli.learn.losses import LOSSES
 from fvcli.mixture.base import softmax
+from fvcli.mixture.file import read_marks
 
 HEAD_KINDS = ("classifier", "regressor")
 
@@ -95,12 +96,7 @@ def read_head(container: Container) -> Head:
             vector_options=with_defaults(recorded(container, "options")),
             report=recorded(container, "report"),
             loss=loss,
-            training_marks=_marks(container, "training_marks"),
-            training_groups=_marks(container, "training_groups"),
+            training_marks=read_marks(container, "training_marks"),
+            training_groups=read_marks(container, "training_groups"),
             stages=Stages.of(container),
         )
-
-
-def _marks(container: Container, key: str) -> frozenset[int]:
-    stored = container.array(key)
-    return frozenset(read(stored).tolist() if stored else ())

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fvcli.encode.vectors import Vectors
+from fvcli.engine.contents import SHORT, Contents, group_mark, item_marks
 from fvcli.engine.executor import Machine
 from fvcli.errors import FvError, listing
 from fvcli.fit.outliers import far_names, warn_of_far_items
@@ -26,7 +27,7 @@ from fvcli.io.write.tables import Column, write_table
 from fvcli.learn.head import Head
 from fvcli.learn.likelihoods import item_likelihoods
 from fvcli.learn.losses import LOSSES, Figures
-from fvcli.learn.marks import SHORT, group_mark, piece_bytes, piece_items, vector_marks
+from fvcli.learn.marks import piece_bytes, piece_items, vector_marks
 from fvcli.learn.report import figure_words
 from fvcli.learn.targets import events_of, is_empty, left_out_words
 from fvcli.mixture.base import softmax
@@ -49,6 +50,12 @@ class Predictions:
     @property
     def answered(self) -> np.ndarray:
         return ~np.isnan(self.scores[:, 0])
+
+    @property
+    def missing_option(self) -> str:
+        """What gives the true answers, where there are no figures."""
+        lacks_events = self.loss == "cox" and self.table.labels and not self.table.get("events")
+        return "--event-column or --censored-column" if lacks_events else "--labels FILE"
 
     def write(self, output: Output) -> None:
         """Each item's likeliest class and its probability of each, or else its number."""
@@ -135,7 +142,9 @@ def predict_with_head(head: Head, files: list[Vectors], machine: Machine) -> Pre
     # The scores exist as they come, as they are joined, and as probabilities.
     held = head.coefficients.nbytes + 32 * len(table) * len(head.intercepts)
     scores = np.concatenate([head_scores(head, vectors, machine, held) for vectors in files])
-    seen = np.concatenate([_seen(head, vectors, machine) for vectors in files]) if table.labels else None
+    seen = None
+    if table.labels:
+        seen = np.concatenate([_seen(head, own.table, *vector_marks(own, machine)) for own in files])
     predictions = Predictions(table, scores, head.classes, head.loss, seen, bool(head.training_groups))
     _warn_of_empty(table.names, ~predictions.answered)
     return predictions
@@ -165,13 +174,12 @@ def _part_scores(head: Head, part: Vectors) -> np.ndarray:
     return scores
 
 
-def _seen(head: Head, vectors: Vectors, machine: Machine) -> np.ndarray:
-    named, contents = vector_marks(vectors, machine)
-    groups = vectors.groups or [""] * len(named)
-    seen_groups = {group for group in set(groups) if group and group_mark(group) in head.training_groups}
+def _seen(trained: Head | Model, table: ItemTable, named: list[int], contents: Contents) -> np.ndarray:
+    groups = table.groups or [""] * len(named)
+    seen_groups = {group for group in set(groups) if group and group_mark(group) in trained.training_groups}
     return np.array(
         [
-            group in seen_groups or not head.training_marks.isdisjoint(marks)
+            group in seen_groups or not trained.training_marks.isdisjoint(marks)
             for group, *marks in zip(groups, named, contents.certain(), strict=True)
         ]
     )
@@ -182,7 +190,12 @@ def predict_with_classes(model: Model, catalog: Catalog, machine: Machine) -> Pr
     table = catalog.table
     scores = _likelihoods(model, catalog, machine) + np.log(model.mixture.weights)
     scores[is_empty(table)] = np.nan
-    return Predictions(table, scores, model.classes)
+    seen = np.zeros(len(table), bool)
+    if table.labels and model.training_marks:
+        places = np.flatnonzero(~is_empty(table))
+        marks = item_marks(catalog, [catalog.items[place] for place in places], machine)
+        seen[places] = _seen(model, table.take(places), *marks)
+    return Predictions(table, scores, model.classes, seen=seen, trained_by_group=bool(model.training_groups))
 
 
 def write_likelihoods(output: Output, model: Model, catalog: Catalog, machine: Machine) -> None:

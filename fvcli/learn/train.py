@@ -10,12 +10,13 @@ import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.encode.vectors import Vectors
+from fvcli.engine.contents import group_marks, training_marks
 from fvcli.engine.executor import Executor, Machine, one_blas_thread
 from fvcli.errors import FvError, UsageError, located
 from fvcli.learn.cross_validation import STRENGTHS, CrossValidation
 from fvcli.learn.head import Head
 from fvcli.learn.losses import Logistic
-from fvcli.learn.marks import group_mark, piece_bytes, piece_items, vector_marks
+from fvcli.learn.marks import piece_bytes, piece_items, vector_marks
 from fvcli.learn.options import HeadOptions
 from fvcli.learn.report import figure_words
 from fvcli.learn.solver import TILE_VALUES, Dual, Point, Primal, Problem, Space
@@ -57,8 +58,8 @@ def fit_head(
     _report(head, targets, left_out)
     return replace(
         head,
-        training_marks=frozenset([*named, *filter(None, contents.certain())]),
-        training_groups=frozenset(group_mark(group) for group in set(vectors.groups or ()) if group),
+        training_marks=training_marks(named, contents),
+        training_groups=group_marks(vectors.groups or ()),
         stages=vectors.stages,
     )
 

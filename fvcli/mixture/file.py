@@ -9,7 +9,7 @@ import numpy as np
 
 from fvcli.errors import FvError, listing
 from fvcli.io.arrays import Container, Stored
-from fvcli.io.containers import kind_of, numbers, recorded
+from fvcli.io.containers import kind_of, numbers, read, recorded
 from fvcli.io.read.arguments import split_path
 from fvcli.io.read.discover import MEANS, VARIANCES, WEIGHTS
 from fvcli.io.read.files import Files
@@ -43,6 +43,9 @@ def model_record(model: Model) -> tuple[dict[str, Any], Datasets]:
         datasets["labels"] = list(model.classes)
     if model.columns:
         datasets["columns"] = list(model.columns)
+    for key in ("training_marks", "training_groups"):
+        if marks := getattr(model, key):
+            datasets[key] = np.array(sorted(marks), np.int64)
     described: dict[str, Any] = {
         "family": model.mixture.name,
         "root": int(steps.root),
@@ -137,7 +140,14 @@ def read_model(container: Container, inside: str = "", *, centres: bool = False)
         stages=Stages.of(container),
         columns=tuple(container.texts("columns") or ()),
         softening=_softening(container, mixture.dims),
+        training_marks=read_marks(container, "training_marks"),
+        training_groups=read_marks(container, "training_groups"),
     )
+
+
+def read_marks(container: Container, key: str) -> frozenset[int]:
+    stored = container.array(key)
+    return frozenset(read(stored).tolist() if stored else ())
 
 
 def _optional(container: Container, key: str) -> list[float]:

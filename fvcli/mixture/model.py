@@ -31,6 +31,9 @@ class Model:
     stages: Stages = field(default_factory=Stages)  # what made the training rows, if known
     columns: tuple[str, ...] = ()  # the names of the training table's columns, if it had any
     softening: Softening | None = None  # what its vectors need under the preset auto
+    # Hashes by which predict knows what mle's classes were estimated from: see learn/marks.py.
+    training_marks: frozenset[int] = frozenset()
+    training_groups: frozenset[int] = frozenset()
 
     @cached_property
     def fingerprint(self) -> str:

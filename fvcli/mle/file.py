@@ -30,6 +30,9 @@ class Provenance:
     columns: tuple[str, ...] = ()
     stages: Stages = field(default_factory=Stages)
     notes: dict[str, Any] = field(default_factory=dict)  # for the report
+    # Hashes by which predict knows what training saw.
+    training_marks: frozenset[int] = frozenset()
+    training_groups: frozenset[int] = frozenset()
 
 
 def require_savable(options: MleOptions, output: Output) -> None:
@@ -62,6 +65,8 @@ def write_estimate(
             options=asdict(options),
             stages=provenance.stages,
             columns=provenance.columns,
+            training_marks=provenance.training_marks,
+            training_groups=provenance.training_groups,
         )
         save_model(output, model)
         return

@@ -1,16 +1,17 @@
-"""mle: one component for each class, in one pass."""
+"""mle: one component for each class, from one pass over the rows."""
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
 
 from fvcli.batch import Rows
 from fvcli.engine import plan
+from fvcli.engine.contents import group_marks, item_marks, training_marks
 from fvcli.engine.executor import over_blocks
 from fvcli.engine.job import Job
 from fvcli.engine.memory import task_bytes
@@ -65,6 +66,8 @@ def mle(
     provenance = Provenance(catalog.columns, catalog.stages, catalog.skip_report)
 
     job.machine.admit(estimate_bytes(scatter, len(classes), dims, output))
+    if len(classes) > 1 and not per_item and output.format != "json":  # a model that predict can score
+        provenance = _with_marks(provenance, catalog, job)
     with job.machine.executor(
         needed, catalog.sources, held=8 * scatter.values(len(classes), dims)
     ) as executor:
@@ -77,6 +80,17 @@ def mle(
         for label in sorted(classes - set(tallies.classes)):
             log.warning("class %r has no rows, and is left out", label)
         write_estimate(tallies, options, provenance, output, readable)
+
+
+def _with_marks(provenance: Provenance, catalog: Catalog, job: Job) -> Provenance:
+    """With the hashes of the labelled items and their groups. Those take a pass of their own."""
+    table = catalog.table
+    places = [place for place in table.labelled() if catalog.items[place].rows]
+    if job.shard:
+        places = places[job.shard.number :: job.shard.of]
+    marks = item_marks(catalog, [catalog.items[place] for place in places], job.machine)
+    groups = group_marks(table.take(places).groups or ())
+    return replace(provenance, training_marks=training_marks(*marks), training_groups=groups)
 
 
 def _check_labels(catalog: Catalog, per_item: bool) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,14 @@ from fvcli.io.stages import Stages
 from fvcli.io.write.matrices import Admit
 from fvcli.io.write.publish import Output
 from fvcli.io.write.records import Datasets, attributes, write_record
+from fvcli.mixture.file import read_marks
 from fvcli.mixture.moments import Moments
 from fvcli.mle.file import Provenance, estimate_bytes, require_savable, write_estimate
 from fvcli.mle.options import MleOptions
 from fvcli.mle.tallies import Scatter, Tallies, Tally
 
 MOMENTS = ("mass", "mean", "scatter")
+SEEN = ("training_marks", "training_groups")
 
 
 def write_tallies(
@@ -37,6 +39,9 @@ def write_tallies(
         datasets["pooled_scatter"] = tallies.pooled
     if provenance.columns:
         datasets["columns"] = list(provenance.columns)
+    for key in SEEN:
+        if marks := getattr(provenance, key):
+            datasets[key] = np.array(sorted(marks), np.int64)
     write_record(
         output, attributes("tallies", "", asdict(options), **job, **provenance.stages.attributes), datasets
     )
@@ -62,7 +67,13 @@ def merge(shards: list[Source], output: Output, admit: Admit) -> None:
         one_shard = 16 * scatter.values(len(labels), dims)  # as it is read, and as it is added
         admit(estimate_bytes(scatter, len(labels), dims, output) + one_shard)
     tallies = Tallies.total(read_from(source, read_tallies) for source in shards)
-    write_estimate(tallies, options, read_from(shards[0], _provenance), output)
+    parts = [read_from(source, _provenance) for source in shards]
+    provenance = replace(
+        parts[0],
+        training_marks=frozenset().union(*(part.training_marks for part in parts)),
+        training_groups=frozenset().union(*(part.training_groups for part in parts)),
+    )
+    write_estimate(tallies, options, provenance, output)
 
 
 def _labels(container: Container) -> list[str]:
@@ -80,4 +91,6 @@ def _shape(container: Container) -> list[tuple[Scatter, int]]:
 
 
 def _provenance(container: Container) -> Provenance:
-    return Provenance(tuple(container.texts("columns") or ()), Stages.of(container))
+    marks, groups = (read_marks(container, key) for key in SEEN)
+    columns = tuple(container.texts("columns") or ())
+    return Provenance(columns, Stages.of(container), training_marks=marks, training_groups=groups)

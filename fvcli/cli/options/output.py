@@ -81,9 +81,10 @@ def job_for(
         click.echo(output.target)  # a script needs the name that fvcli chose
 
 
-def second_output(job: Job, kind: str, target: str) -> Output:
-    """For an option such as --save. Its suffix picks the format."""
-    return job.add_output(target, kind, _format({}, target, f"{target} ({kind})", KINDS[kind].formats))
+def second_output(job: Job, kind: str, target: str, option: str) -> Output:
+    """For an `option` such as --save. The suffix alone picks the format."""
+    format = _format(None, target, f"{option} {target} ({kind})", KINDS[kind].formats)
+    return job.add_output(target, kind, format, option)
 
 
 def _output_for(writing: Given, kind: str, target: str, inputs: tuple[str, ...]) -> Output:
@@ -133,11 +134,11 @@ def _default_target(writing: Given, infix: str | None, inputs: tuple[str, ...]) 
     return f"{stem}.{infix}.{(SYNONYMS | SUFFIX_OF).get(format, format)}"
 
 
-def _format(writing: Given, target: str, what: str, formats: tuple[str, ...]) -> str:
+def _format(writing: Given | None, target: str, what: str, formats: tuple[str, ...]) -> str:
     """The one of `formats` that --format names, or else that the suffix promises, or else the usual one."""
     from fvcli.io.write.publish import TEXT_FORMATS, Output
 
-    asked = writing.get("format") or os.path.splitext(target)[1][1:].lower()
+    asked = (writing or {}).get("format") or os.path.splitext(target)[1][1:].lower()
     asked = SYNONYMS.get(asked, asked)
     if asked in formats:
         return asked
@@ -147,6 +148,7 @@ def _format(writing: Given, target: str, what: str, formats: tuple[str, ...]) ->
             if format in formats and format in TEXT_FORMATS:
                 return format
     if asked in PROMISING or asked in TEXT_SUFFIXES:
-        remedy = f"Its formats are {', '.join(formats)}. Use one as the suffix, or give it with --format."
+        other_way = "" if writing is None else ", or give it with --format"
+        remedy = f"Its formats are {', '.join(formats)}. Use one as the suffix{other_way}."
         raise UsageError(f"{what} cannot be written as {asked}", remedy)
     return "h5" if "h5" in formats and not Output(target).is_stream else formats[0]

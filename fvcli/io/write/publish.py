@@ -33,7 +33,6 @@ log = logging.getLogger("fvcli")
 COPY_BYTES = 1 << 20
 TEXT_FORMATS = ("csv", "tsv", "libsvm", "json", "pairs", "txt")
 HDF5_FORMATS = ("h5", "hloc")
-FORCE = "Choose another name with -o, or replace it with --force."
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,7 @@ class Output:
     inputs: str = ""  # these two go into its receipt
     versions: str = ""
     same_inputs_only: bool = False  # whether it may replace only a result of its own `inputs`
+    option: str = "-o"  # that names it
     # For an update in place: given the new file's path, it refuses if that lacks some of the old one.
     require_superset: Callable[[str], None] | None = None
     # The temporary files that have names. Copies of an Output share the set.
@@ -60,6 +60,11 @@ class Output:
         if self.target in ("-", "/dev/stdout", "/dev/stderr") or self.target.startswith("/dev/fd/"):
             return True
         return os.path.exists(self.target) and not os.path.isfile(self.target)
+
+    @property
+    def rename_or_force(self) -> str:
+        """The remedy for a name that is taken."""
+        return f"Choose another name with {self.option}, or replace it with --force."
 
     @property
     def place(self) -> str:
@@ -87,7 +92,7 @@ class Output:
         """Refuse now a place that would fail after the work, or that holds an input."""
         if self.target == "-":
             if self.format not in TEXT_FORMATS and sys.stdout.isatty():
-                cause = f"-o - would write {self.format} to the terminal"
+                cause = f"{self.option} - would write {self.format} to the terminal"
                 raise UsageError(cause, "Pipe it, or name a file.")
             return
         if os.path.isdir(self.target) or self.target.endswith(os.sep):
@@ -98,7 +103,8 @@ class Output:
             cause = f"{self.target}: its folder is missing or read-only"
             raise FvError(cause, "Make the folder, or use another.")
         if os.path.exists(self.target) and is_input(self.target):
-            raise FvError(f"{self.target}: the output is one of the inputs", "Choose another name with -o.")
+            remedy = f"Choose another name with {self.option}."
+            raise FvError(f"{self.target}: the output is one of the inputs", remedy)
 
     def check_replaceable(self) -> None:
         """Refuse a name that is taken by a file which cannot be an earlier version of this result."""
@@ -109,9 +115,10 @@ class Output:
             kind = recorded_kind(self.target) or (receipt and receipt.kind)
         if kind != self.kind and (kind or self.format in MARKED_FORMATS):
             what = f"it is a {kind} file" if kind else "this file exists"
-            raise FvError(f"{self.target}: {what}, and is not an earlier {self.kind} output", FORCE)
+            cause = f"{self.target}: {what}, and is not an earlier {self.kind} output"
+            raise FvError(cause, self.rename_or_force)
         if self.same_inputs_only and self.is_taken_by_other_inputs:
-            raise FvError(f"{self.target}: it holds the result of other inputs", FORCE)
+            raise FvError(f"{self.target}: it holds the result of other inputs", self.rename_or_force)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
