@@ -25,6 +25,7 @@ MAX_SIGNS_DIFFERING = 0.01
 SHORT_SIGNS, SHORT_VALUES = 128, 16
 PROJECTIONS = 4  # in a mark: as float16, they fill an int64
 GLANCE = 16  # stored values: only vectors that start alike are read whole, to see whether they are copies
+WHOLE_ROW = 1024  # stored values: rows up to this long are quicker to read whole than to pick from
 
 
 def is_short(reduction: Reduction | None) -> bool:
@@ -132,9 +133,9 @@ def _glances(vectors: Vectors, marked: bool) -> np.ndarray:
     if marked:
         return vectors.table.get("marks")
     hashes = []
-    for part in vectors.parts(PIECE_VALUES // GLANCE):
-        start = part.read_stored(slice(0, min(GLANCE, part.matrix.shape[1])))
-        octets = np.ascontiguousarray(start).view(np.uint8)
+    width = min(vectors.matrix.shape[1], WHOLE_ROW)
+    for part in vectors.parts(PIECE_VALUES // width):
+        octets = np.ascontiguousarray(part.read_stored(slice(0, width))[:, :GLANCE]).view(np.uint8)
         factors = np.random.RandomState(0).randint(1 << 62, size=octets.shape[1], dtype=np.int64)
         hashes.append(np.einsum("ib,b->i", octets, factors))  # it wraps around, as a hash may
     return np.concatenate(hashes)
