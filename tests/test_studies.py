@@ -272,3 +272,14 @@ def test_coxs_figures_ask_for_the_events(patients):
     labels = "--labels t.csv --label-column days"
     run("fit-regressor x.npy", labels, "--event-column dead -C 1 -o r.h5")
     fails("predict x.npy", labels, "-m r.h5 --json", saying="Add --event-column or --censored-column.")
+
+
+@pytest.mark.parametrize("groups", ["", "--groups patient_id"])
+def test_mle_knows_the_patients_of_labelled_rows(groups):
+    random = np.random.default_rng(0)
+    for path, first in {"train.csv": 0, "test.csv": 15}.items():
+        patients = first + np.arange(200) // 10
+        write_table(path, patient_id=patients, y=patients % 2, u=random.normal(size=200))
+    run("mle train.csv --label-column y", groups, "-o m.h5")
+    figures = report("predict test.csv --label-column y", groups, "-m m.h5 --json")
+    assert (figures["items"], figures["left_out"]["seen"]) == (150, 50)

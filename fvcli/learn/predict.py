@@ -191,7 +191,7 @@ def predict_with_classes(model: Model, catalog: Catalog, machine: Machine) -> Pr
     scores = _likelihoods(model, catalog, machine) + np.log(model.mixture.weights)
     scores[is_empty(table)] = np.nan
     seen = np.zeros(len(table), bool)
-    if table.labels and model.training_marks:
+    if table.labels and (model.training_marks or model.training_groups):
         places = np.flatnonzero(~is_empty(table))
         marks = item_marks(catalog, [catalog.items[place] for place in places], machine)
         seen[places] = _seen(model, table.take(places), *marks)

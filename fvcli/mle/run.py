@@ -89,7 +89,10 @@ def _with_marks(provenance: Provenance, catalog: Catalog, job: Job) -> Provenanc
     if job.shard:
         places = places[job.shard.number :: job.shard.of]
     marks = item_marks(catalog, [catalog.items[place] for place in places], job.machine)
-    groups = group_marks(table.take(places).groups or ())
+    # A table with a label for each row is one item, which may hold many groups or belong to one.
+    by_row = [place for place, item in enumerate(catalog.items) if item.fields.classes]
+    of_rows = (name for item in catalog.items for name in item.fields.group_names)
+    groups = group_marks(chain(table.take(places + by_row).groups or (), of_rows))
     return replace(provenance, training_marks=training_marks(*marks), training_groups=groups)
 
 

@@ -76,6 +76,8 @@ class Annotator:
             cause = f"the rows of the item {mixed.name!r} differ in {stored.key}"
             raise FvError(cause, "Give all the rows of an item one value there.")
         if mixed:
+            if self.row_labels and role in ("groups", "patients"):
+                _note_groups(items, column)
             return None
         return [column.values[column.codes[item.first]] if item.rows else "" for item in items]
 
@@ -98,6 +100,13 @@ def _first_mixed(items: list[Item], codes: np.ndarray) -> Item | None:
     last = first + [item.rows - 1 for item in items]
     mixed = np.searchsorted(changes, first, "right") < np.searchsorted(changes, last, "right")
     return items[mixed.argmax()] if mixed.any() else None
+
+
+def _note_groups(items: list[Item], groups: Coded) -> None:
+    """Give each item the names of its rows' groups, by which predict knows what mle saw."""
+    for item in items:
+        codes = np.unique(groups.codes[item.first : item.first + item.rows])
+        item.fields = replace(item.fields, group_names=tuple(groups.values[code] for code in codes))
 
 
 def label_rows(items: list[Item], labels: Coded, starts: list[int]) -> None:

@@ -28,6 +28,7 @@ class Fields:
     height_first: bool = False  # in image_size
     classes: View | None = None  # of one item: each row's place in class_names
     class_names: tuple[str, ...] = ()
+    group_names: tuple[str, ...] = ()  # of one item whose rows belong to several groups
     column_names: tuple[str, ...] = ()
 
     @property
