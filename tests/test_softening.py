@@ -69,12 +69,13 @@ def test_short_items_that_are_all_alike_need_none():
 
 
 @pytest.mark.parametrize(
-    ("rows", "need", "temperature", "share"), [(64, 90, 14, 0.1), (64, 200, 200, 0.5), (16, 90, 90, 0.5)]
+    ("items", "rows", "need", "temperature", "share"),
+    [(100, 64, 90, 14, 0.1), (100, 64, 200, 200, 0.5), (100, 16, 90, 90, 0.5), (40, 64, 90, 90, 0.5)],
 )
-def test_long_items_that_lie_only_a_little_apart_are_only_warmed(rows, need, temperature, share):
+def test_many_long_items_that_lie_only_a_little_apart_are_only_warmed(items, rows, need, temperature, share):
     random = np.random.default_rng(0)
-    centres = random.normal(0, np.sqrt(need / 200), (100, 1, 200))
-    softening = Softening.measure(list(random.normal(centres, 1, (100, rows, 200))), ())
+    centres = random.normal(0, np.sqrt(need / 200), (items, 1, 200))
+    softening = Softening.measure(list(random.normal(centres, 1, (items, rows, 200))), ())
     assert (softening.strength, softening.mean_share) == (1, share)
     assert softening.temperature == pytest.approx(temperature, rel=0.1)
 

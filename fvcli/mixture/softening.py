@@ -24,7 +24,8 @@ WARM, WARM_SHARE = 14, 0.1  # the temperature that it reaches, and the share of 
 # The second raises the temperature and the mean's share in full. Last layers of unlike images, at 160
 # and over, need it to classify. It would cost the walk 5 points of recall.
 HEATING = 105, 160
-FEW_ROWS = 32  # one component can own all of a shorter item, so those take both steps at once
+# A component can own all of a short item, or of one among few. So those take both steps at once.
+FEW_ROWS, FEW_ITEMS = 32, 64
 MIN_COLUMNS = 128  # in fewer columns, items that lie as far apart in each count as much as in these
 MEAN_SHARE = 0.5  # of a wholly softened vector's squared length
 
@@ -56,8 +57,8 @@ class Softening:
         separation = _separation(items)
         need = separation * max(varying.sum(), MIN_COLUMNS)
         strength = _progress(need, *WARMING)
-        short = np.median([len(item) for item in items]) < FEW_ROWS
-        heat = strength if short else _progress(need, *HEATING)
+        easily_owned = len(items) < FEW_ITEMS or np.median([len(item) for item in items]) < FEW_ROWS
+        heat = strength if easily_owned else _progress(need, *HEATING)
         if not (strength or sparsity):
             return None
         # A row's log-density favours its own item's components by about this much. Dividing by it evens that.
