@@ -126,7 +126,7 @@ class LoadedPipeline:
             raise FvError("X is not a list of items", "Give a list of image paths, or of (N, D) arrays.")
         if isinstance(X[0], str | os.PathLike):
             return Inputs([os.fspath(path) for path in X], describing=self.describing).items(job, rows)
-        return stored_arrays(X, rows, weights)
+        return stored_arrays(list(X), rows, weights)
 
 
 @contextmanager

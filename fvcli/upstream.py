@@ -161,7 +161,8 @@ class Inputs:
         ]
         for count in range(1, len(stored) + 1):
             for names in combinations(stored, count):
-                yield replace(reading, **dict.fromkeys(names))
+                unset: dict[str, Any] = dict.fromkeys(names)
+                yield replace(reading, **unset)
 
     def _with_stored_options(self, error: FvError, reading: InputOptions) -> FvError:
         """The user did not type those, so the message must name them."""

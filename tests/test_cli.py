@@ -131,21 +131,27 @@ def test_progress_in_a_log(monkeypatch, caplog):
     assert "s left" in caplog.text
 
 
-def test_limits_follow_the_cgroup_and_slurm(monkeypatch):
+@pytest.fixture
+def large_node(monkeypatch):
+    """64 cores, whose cgroups are the files that the test writes."""
+    monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(limits, "MEMBERSHIP", Path("own"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
+    monkeypatch.setattr("fvcli.engine.memory.PYTORCH_BYTES", 0)  # another test may have loaded it
+
+
+def test_limits_follow_the_cgroup_and_slurm(large_node):
     os.makedirs("groups/job/step")
     Path("own").write_text("0::/job/step\n")
     Path("groups/job/step/cpu.max").write_text("max 100000\n")
     Path("groups/job/cpu.max").write_text("250000 100000\n")
     Path("groups/job/memory.max").write_text(f"{650 << 20}\n")
-    monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
-    monkeypatch.setattr(limits, "MEMBERSHIP", Path("own"))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert (limits.default_threads(), default_memory()) == (3, 300 << 20)
     found = run("info", env={"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "350"}).stdout.split()
     assert found[-4:] == ["threads", "1", "memory", "75M"]
 
 
-def test_limits_under_memory_high_and_cgroups_of_version_1(monkeypatch):
+def test_limits_under_memory_high_and_cgroups_of_version_1(large_node):
     os.makedirs("groups/cpuacct,cpu/job")
     os.makedirs("groups/job")
     Path("own").write_text("4:cpu,cpuacct:/job\n3:cpuset:/\n0::/job\n")
@@ -153,7 +159,4 @@ def test_limits_under_memory_high_and_cgroups_of_version_1(monkeypatch):
     Path("groups/cpuacct,cpu/job/cpu.cfs_period_us").write_text("100000\n")
     Path("groups/job/memory.max").write_text("max\n")
     Path("groups/job/memory.high").write_text(f"{450 << 20}\n")
-    monkeypatch.setattr(limits, "CGROUPS", Path("groups"))
-    monkeypatch.setattr(limits, "MEMBERSHIP", Path("own"))
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     assert (limits.default_threads(), default_memory()) == (5, 150 << 20)

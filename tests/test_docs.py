@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLE = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 PROGRAM = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"(-?\d+\.?\d*(?:e[-+]?\d+)?)")
-FINGERPRINT = re.compile(r"\b[0-9a-f]{16}\b")
+FINGERPRINT = re.compile(r"(?<![.\w])[0-9a-f]{16}\b")  # but not a number's 16 decimals
 END = "-- end of a block --"
 
 

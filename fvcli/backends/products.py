@@ -250,7 +250,7 @@ class ProductScorer(Scorer):
         dims = self.mixture.dims
         spans, components = len(rows), self.mixture.components
         sums = np.zeros((spans, components, 2 * dims + 1))
-        unsure = np.zeros((spans, components), self._dtype)
+        unsure: np.ndarray = np.zeros((spans, components), self._dtype)
         likelihood = np.zeros(spans)
         for start in range(0, rows.shape[1], step):
             own_values = values[rows[:, start : start + step]]

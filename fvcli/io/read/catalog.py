@@ -61,7 +61,7 @@ class Catalog(Skips):
     def rows(self) -> int:
         return sum(item.rows for item in self.items)
 
-    def keep(self, check: Callable[[Item], None]) -> None:
+    def keep(self, check: Callable[[Item], object]) -> None:
         """Reject the items with rows for which `check` raises."""
         kept = []
         for item in self.items:
