@@ -18,7 +18,7 @@ from timing import row, script, table, timed
 FIT = "-k 32 --sample 50000"
 # The command, and the function of glue.py that does its work.
 JOBS = [
-    (f"evaluate x.h5 --train @even.txt --test @odd.txt --try '{FIT}' -o out.txt", None),
+    ("evaluate x.h5 --train @even.txt --test @odd.txt -o out.txt", "evaluate"),
     (f"fit-gmm x.h5 {FIT}", "fit_gmm"),
     ("encode x.h5 -m model.h5 --preset improved", "encode"),
     ("fit-classifier vectors.h5", "fit_classifier"),

@@ -34,13 +34,12 @@ def mixture(path: str = "model.h5"):
     return gmm
 
 
-def fitted(rows: np.ndarray, most_rows: int = 50_000):
+def fitted(rows: np.ndarray, components: int = 32):
     from sklearn.mixture import GaussianMixture
 
-    sample = np.random.default_rng(0).permutation(len(rows))[:most_rows]
-    return GaussianMixture(32, covariance_type="diag", reg_covar=1e-4, random_state=0).fit(
-        rows[np.sort(sample)]
-    )
+    sample = np.random.default_rng(0).permutation(len(rows))[:50_000]
+    gmm = GaussianMixture(components, covariance_type="diag", reg_covar=1e-4, random_state=0)
+    return gmm.fit(rows[np.sort(sample)])
 
 
 def fisher_vectors(gmm) -> np.ndarray:
@@ -63,7 +62,7 @@ def evaluate() -> None:
     (labels,) = read("x.h5", "labels")
     bags = items()
     for features in (
-        fisher_vectors(fitted(np.concatenate(bags[::2]))),
+        fisher_vectors(fitted(np.concatenate(bags[::2]), 64)),
         np.array([rows.mean(axis=0) for rows in bags]),
     ):
         LogisticRegressionCV(Cs=5).fit(features[::2], labels[::2].astype(str)).predict(features[1::2])

@@ -96,7 +96,8 @@ class CardProduct:
         card = Card(self.machine.backend.device, self.dtype)
         length = self.left.length
         step = max(PIECE_VALUES // length, 1)
-        held = self.held + 24 * MAX_DOWNLOAD + card.host_bytes(length)
+        count = max(len(self.left.rows), len(self.columns.rows))
+        held = self.held + 24 * min(count**2, MAX_DOWNLOAD) + card.host_bytes(count, length)
         with self.machine.executor(4 * 8 * step * length, held=held) as executor:
 
             def load(vectors: Vectors, runs: list[range]) -> Iterator[Tensor]:

@@ -39,9 +39,9 @@ class Card:
         most = min(MAX_SIDE, MAX_SIDE_BYTES // (length * self.dtype.itemsize))
         return max(most if is_card(self.device) else min(MAX_SIDE // HOST_SHRINK, most // HOST_SHRINK**2), 1)
 
-    def host_bytes(self, length: int) -> int:
-        """What the tiles take of the host's memory."""
-        side = self.side(length)
+    def host_bytes(self, count: int, length: int) -> int:
+        """What the tiles of `count` vectors take of the host's memory."""
+        side = min(self.side(length), count)
         return 0 if is_card(self.device) else side * (3 * length + 6 * side) * self.dtype.itemsize
 
     def load(self, pieces: Iterator[np.ndarray], count: int, length: int) -> Tensor:
