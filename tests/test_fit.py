@@ -81,6 +81,18 @@ def test_samples_are_uniform(population):
     assert_allclose(np.bincount(draws.ravel()) / 4000, 10 / population, atol=0.03)
 
 
+@pytest.mark.parametrize("unwanted", [1e6, np.nan])
+def test_a_sample_of_short_items_holds_only_their_rows(unwanted):
+    """Neighbours are read at once, over the rows and the items that are left out."""
+    items = np.arange(1200.0).reshape(300, 4, 1)
+    items[:, 0] = items[1::2] = unwanted
+    save_packed("x.h5", items)
+    run("fit-gmm x.h5 -k 1 --sample 200 --drop-rows 1 --select 'x/*[02468]' -o packed.h5")
+    np.savez("apart.npz", **{f"{place:03}": rows for place, rows in enumerate(items[::2, 1:])})
+    run("fit-gmm apart.npz -k 1 --sample 200 -o apart.h5")
+    assert_allclose(load("packed.h5")["means"], load("apart.h5")["means"], rtol=1e-12)
+
+
 def test_one_huge_item_does_not_own_the_model():
     random = np.random.default_rng(0)
     save_packed("x.h5", [random.normal(0, 1, (50_000, 1)), random.normal(40, 1, (200, 1))])

@@ -101,7 +101,7 @@ class Block(NamedTuple):
     def pieces(self, counts: bool = False) -> Iterator[Rows]:
         """Its rows in pieces, with short items joined."""
         for short in self._piece_spans():
-            yield Rows.join(
+            yield _read_sample(short, counts) or Rows.join(
                 [rows for spans in neighbours(short, PIECE_ROWS) for rows in _read(spans, counts)]
             )
 
@@ -126,6 +126,22 @@ def _read(spans: list[Span], counts: bool) -> list[Rows]:
         with suppress(FvError):
             return [spans[0].item.read(0, sum(span.rows for span in spans), counts)]
     return [span.read(counts) for span in spans]
+
+
+def _read_sample(spans: list[Span], counts: bool) -> Rows | None:
+    """Picks from many short items of one array, read as if from one long item. None for any other spans."""
+    first = spans[0].item
+    parts = []
+    for item, _, _, picks in spans:
+        same_array = item.fields is first.fields and item.member == first.member
+        if picks is None or not same_array or item.extent is not None:
+            return None
+        parts.append(picks + (item.first - first.first))
+    picks = np.concatenate(parts)
+    if (np.diff(picks) > 0).all():
+        with suppress(FvError):  # reading them one by one will name the item at fault, if it is among them
+            return Span(first, 0, len(picks), picks).read(counts)
+    return None
 
 
 def neighbours(spans: list[Span], max_rows: int) -> list[list[Span]]:
