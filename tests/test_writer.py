@@ -36,7 +36,7 @@ def small_chunks(monkeypatch):
 
 @pytest.mark.parametrize("format", KINDS["vectors"].formats)
 def test_the_bytes_and_their_proof_depend_on_neither_threads_nor_pieces(format):
-    for name, threads, pieces in (("a", 1, 1), ("b", 4, 7), ("c", 3, 400)):
+    for name, threads, pieces in (("a", 1, 1), ("b", 16, 7), ("c", 3, 400)):
         export(Output(name, format, kind="vectors", threads=threads), sheet(), np.array_split(ROWS, pieces))
         assert Path(name).read_bytes() == Path("a").read_bytes()
         assert is_untouched(name)
@@ -68,7 +68,7 @@ def test_a_failure_in_a_writing_thread_publishes_nothing(monkeypatch):
 
     monkeypatch.setattr(os, "pwrite", pwrite)
     with pytest.raises(ValueError, match="No space left"):
-        export(Output("out", "npy", threads=4), sheet(), [ROWS])
+        export(Output("out", "npy", threads=16), sheet(), [ROWS])
     assert not os.listdir()
 
 

@@ -23,7 +23,7 @@ from fvcli.encode.recipe import Recipe
 SCORE_VALUES = 1 << 20  # of the cells' scores, held at once. A larger pyramid reads its item again.
 BATCH_BYTES = 8 << 20  # of rows, as they are stored
 BATCH_ROWS = 1 << 16
-RESULT_VALUES = 1 << 21  # of vectors, from one batch, unless a single vector is longer
+RESULT_VALUES = 1 << 20  # of vectors, from one batch, unless a single vector is longer
 
 
 class BatchLimits(NamedTuple):

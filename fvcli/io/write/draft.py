@@ -17,6 +17,9 @@ from fvcli.io.kinds import UNFINISHED
 
 CHUNK_BYTES = 1 << 21  # what one thread writes and hashes at a time
 MAX_THREADS = 16
+# A local file system lets one write into a file at a time, and the others spin on cores that could compute.
+# A parallel one takes several. So a job has one writer for this many threads.
+THREADS_PER_WRITER = 4
 MIN_VIEW_BYTES = 1 << 16  # a smaller piece is copied, which costs less than keeping it and writing it alone
 SYNC_FILE_RANGE_WRITE = 2
 _sync_file_range = getattr(ctypes.CDLL(None), "sync_file_range", None)  # only Linux has it
@@ -76,7 +79,8 @@ class Draft(io.BufferedRandom):
         super().__init__(self._veiled)
         self.write_at = self._veiled.write_at  # past the buffer, from any thread
         self._threads = min(threads, MAX_THREADS)
-        self._pool = ThreadPoolExecutor(self._threads)
+        self._writers = max(min(threads // THREADS_PER_WRITER, MAX_THREADS), 1)
+        self._pool = ThreadPoolExecutor(self._writers)
         self._running: deque[Future[None]] = deque()
         self._streams: list[Stream] = []
         self._hashes: dict[int, bytes] = {}  # of the chunks that went out whole, by position
@@ -95,11 +99,11 @@ class Draft(io.BufferedRandom):
 
     def send(self, position: int, parts: list[memoryview | bytearray]) -> None:
         """Write the `parts`, which lie in one chunk. It waits only if the threads have fallen behind."""
-        if self._threads == 1:
+        if self._writers == 1:
             self._write_chunk(position, parts)
             return
         self._running.append(self._pool.submit(self._write_chunk, position, parts))
-        while self._running and (len(self._running) > 2 * self._threads or self._running[0].done()):
+        while self._running and (len(self._running) > 2 * self._writers or self._running[0].done()):
             self._running.popleft().result()
 
     def finish(self) -> str:
@@ -121,8 +125,8 @@ class Draft(io.BufferedRandom):
         hashed = xxh3_64()
         stop = position
         for part in parts:
-            hashed.update(part)
             self.write_at(stop, memoryview(part))
+            hashed.update(part)  # afterwards, when it is in the cache
             stop += len(part)
         if stop - position < CHUNK_BYTES:
             return
