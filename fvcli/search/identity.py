@@ -9,9 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from hashlib import sha256
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from fvcli.encode.codes import Reduction
 from fvcli.encode.vectors import PIECE_VALUES, Vectors
@@ -24,7 +24,9 @@ MAX_SIGNS_DIFFERING = 0.01
 # In codes up to these lengths, different items can be that close by chance.
 SHORT_SIGNS, SHORT_VALUES = 128, 16
 PROJECTIONS = 4  # in a mark: as float16, they fill an int64
-GLANCE = 16  # stored values: only vectors that start alike are read whole, to see whether they are copies
+GLANCE = (
+    16  # stored values: only vectors that agree in so many are read whole, to see whether they are copies
+)
 WHOLE_ROW = 1024  # stored values: rows up to this long are quicker to read whole than to pick from
 
 
@@ -103,7 +105,8 @@ def copy_numbers(left: Vectors, right: Vectors, selves: np.ndarray) -> tuple[np.
     marked = all(side.table.get("marks") is not None for side in (left, right))
     if not marked and (is_short(left.reduction) or left.length <= SHORT_VALUES):
         return numbers
-    ours, theirs = _glances(left, marked), _glances(right, marked)
+    ours = _glances(left, marked)
+    theirs = ours if right is left else _glances(right, marked)
     ordered = np.sort(theirs)
     alike = ordered.searchsorted(ours, side="right") - ordered.searchsorted(ours)
     alike -= (selves >= 0) & (theirs[selves] == ours)
@@ -117,7 +120,7 @@ def copy_numbers(left: Vectors, right: Vectors, selves: np.ndarray) -> tuple[np.
         places = np.flatnonzero(suspected)
         stored = (row for part in side.part(places).parts(_step(side)) for row in part.read_stored())
         own[places] = [
-            known.setdefault(sha256(glance.tobytes() + row.tobytes()).digest(), len(known) + 1)
+            known.setdefault(xxh3_128_digest(glance.tobytes() + row.tobytes()), len(known) + 1)
             for glance, row in zip(glances[places], stored, strict=True)
         ]
     rows, columns = numbers
@@ -129,13 +132,14 @@ def copy_numbers(left: Vectors, right: Vectors, selves: np.ndarray) -> tuple[np.
 
 
 def _glances(vectors: Vectors, marked: bool) -> np.ndarray:
-    """(items,) int64, equal for copies: the marks, or else a hash of the first stored values."""
+    """(items,) int64, equal for copies: the marks, or else a hash of some early stored values."""
     if marked:
         return vectors.table.get("marks")
     hashes = []
     width = min(vectors.matrix.shape[1], WHOLE_ROW)
+    stride = max(width // GLANCE, 1)  # neighbouring values are of one component, and are often all zero
     for part in vectors.parts(PIECE_VALUES // width):
-        octets = np.ascontiguousarray(part.read_stored(slice(0, width))[:, :GLANCE]).view(np.uint8)
+        octets = np.ascontiguousarray(part.read_stored(slice(0, width))[:, ::stride]).view(np.uint8)
         factors = np.random.RandomState(0).randint(1 << 62, size=octets.shape[1], dtype=np.int64)
         hashes.append(np.einsum("ib,b->i", octets, factors))  # it wraps around, as a hash may
     return np.concatenate(hashes)

@@ -61,7 +61,8 @@ def without_rows(vectors: Vectors) -> np.ndarray:
 
 def has_values(values: np.ndarray) -> np.ndarray:
     """A mask of the rows that are not all zeros."""
-    found = values[:, -1] != 0  # that settles nearly all of them
+    few = values[:, :: max(values.shape[1] // 8, 1)]  # they settle nearly all of them
+    found = np.asarray(few.any(axis=1))
     found[~found] = values[~found].any(axis=1)
     return found
 
