@@ -113,6 +113,7 @@ def python_faces() -> dict[str, tuple[float, float]]:
         vectors = (torch.cat([by_means, by_variances], 2) / weights.sqrt()[:, None]).flatten(1)
         return torch.nn.functional.normalize(vectors.sign() * (vectors.abs() + 1e-12).sqrt())
 
+    by_plain_layer = best_of_two(lambda: plain_layer(batch).sum().backward())
     theirs = GaussianMixture(32, covariance_type="diag", reg_covar=1e-4, random_state=0)
     return {
         "`FisherVectorEncoder.transform`": (best_of_two(lambda: encoder.transform(items)), by_skimage),
@@ -123,7 +124,11 @@ def python_faces() -> dict[str, tuple[float, float]]:
         ),
         "`torch.FisherVector`, forward and backward": (
             best_of_two(lambda: layer(batch).sum().backward()),
-            best_of_two(lambda: plain_layer(batch).sum().backward()),
+            by_plain_layer,
+        ),
+        "the same after `.float()`": (
+            best_of_two(lambda: layer.float()(batch).sum().backward()),
+            by_plain_layer,
         ),
     }
 

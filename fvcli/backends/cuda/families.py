@@ -80,7 +80,7 @@ class Family(ABC):
 
 
 class Diagonal(Family):
-    """With u = x - origin, the scores and the sums are each one product with the terms (u, u^2, 1).
+    """With u = x - origin, the scores and the sums are products with the terms u and u^2.
 
     That cancels for a tight component far from the origin, so a *far* one is computed from its own mean.
     """
@@ -96,9 +96,9 @@ class Diagonal(Family):
         self._shifts = ((self._origin - self.means) / self.deviations).index_fill(0, far, 0)
         log_peaks = -self.deviations.log().sum(dim=1) - self.means.shape[1] * gaussian.LOG_2PI / 2
         constants = (log_peaks - self._shifts.square().sum(dim=1) / 2) / temperature + self._log_weights
-        linear = -self._stretches * self._shifts / temperature
-        square = -self._stretches.square() / (2 * temperature)
-        self._coefficients = torch.cat([linear, square, constants[:, None]], dim=1)
+        self._constants = constants
+        self._linear = -self._stretches * self._shifts / temperature
+        self._square = -self._stretches.square() / (2 * temperature)
         self._far_means = self.means[far]
         self._far_deviations = self.deviations[far]
         self._far_peaks = constants[far]
@@ -125,23 +125,24 @@ class Diagonal(Family):
     def parameters(self) -> Tensors:
         return {"weights": self.weights, "means": self.means, "variances": self.deviations.square()}
 
-    def terms(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, T, 2D + 1), and z (B, T, far components, D)."""
+    def terms(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """u and u^2 (B, T, D), and z (B, T, far components, D). Joining them would copy them all."""
         u = x - self._origin
-        powers = torch.cat([u, u.square(), torch.ones_like(u[..., :1])], dim=-1)
-        return powers, (x[..., None, :] - self._far_means) / self._far_deviations
+        return u, u * u, (x[..., None, :] - self._far_means) / self._far_deviations
 
-    def log_joint(self, terms: tuple[Tensor, Tensor]) -> Tensor:
-        powers, z = terms
-        scores = powers @ self._coefficients.T
+    def log_joint(self, terms: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        u, u_squared, z = terms
+        scores = u @ self._linear.T + u_squared @ self._square.T + self._constants
         if not self._has_far:
             return scores
         direct = self._far_peaks - z.square().sum(dim=-1) / (2 * self.temperature)
         return scores.index_copy(-1, self._far, direct)
 
-    def sums(self, terms: tuple[Tensor, Tensor], g: Tensor) -> Tensor:
-        powers, z = terms
-        sums = _weighted_sums(g, powers)
+    def sums(self, terms: tuple[Tensor, Tensor, Tensor], g: Tensor) -> Tensor:
+        u, u_squared, z = terms
+        sums = torch.cat(
+            [_weighted_sums(g, u), _weighted_sums(g, u_squared), g.sum(dim=1)[..., None]], dim=-1
+        )
         if not self._has_far:
             return sums
         g = g.index_select(-1, self._far)[..., None]
