@@ -52,6 +52,7 @@ def test_a_scorer_follows_its_familys_formulas(backend, name, temperature):
 
     posteriors, likelihoods = mixture.posteriors(values, temperature)
     assert_allclose(scorer.posteriors(values), posteriors, atol=1e-9)
+    assert_allclose(scorer.soft_assign(values)[1], likelihoods, rtol=1e-9)
     best = scorer.assign(values)
     assert (best.components == posteriors.argmax(axis=1)).all()
     assert_allclose(best.posteriors, posteriors.max(axis=1), rtol=1e-5)

@@ -53,15 +53,14 @@ class Summer:
         for rows, owners in owned_pieces(block, self.model):
             values = self.model.prepare(rows, double=True).values
             weights = np.ones(len(owners)) if rows.weights is None else rows.weights
-            best = self.scorer.assign(values)
-            require_finite(best, block, done)
-            add_by_item(sums.log_likelihoods, owners, weights * best.log_likelihoods)
-            np.minimum.at(sums.lowest, owners, np.where(weights > 0, best.log_likelihoods, np.inf))
+            likelihoods = np.empty(len(owners))
             for start in range(0, len(owners), step):
                 tile = slice(start, start + step)
-                add_by_item(
-                    sums.masses, owners[tile], weights[tile, None] * self.scorer.posteriors(values[tile])
-                )
+                posteriors, likelihoods[tile] = self.scorer.soft_assign(values[tile])
+                add_by_item(sums.masses, owners[tile], weights[tile, None] * posteriors)
+            require_finite(likelihoods, block, done)
+            add_by_item(sums.log_likelihoods, owners, weights * likelihoods)
+            np.minimum.at(sums.lowest, owners, np.where(weights > 0, likelihoods, np.inf))
             done += len(owners)
         return sums
 
@@ -83,7 +82,7 @@ def write_per_item(output: Output, catalog: Catalog, model: Model, machine: Mach
 
 
 def _lines(catalog: Catalog, model: Model, machine: Machine) -> Iterator[list[Column]]:
-    summer = Summer(model, machine.backend.in_double().scorer(model.mixture))
+    summer = Summer(model, machine.backend.scorer(model.mixture).in_float64)
     groups = item_groups(catalog, model, item_values=model.mixture.components)
     needed = task_bytes(model.input_dims, BLOCK_VALUES + TILE_VALUES) + summer.scorer.task_bytes
     with machine.executor(needed, catalog.sources) as executor:

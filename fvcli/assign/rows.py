@@ -12,7 +12,7 @@ import numpy as np
 
 from fvcli.assign.contributions import TILE_VALUES, Explainer, Totals
 from fvcli.assign.file import ROW_COLUMNS, Piece
-from fvcli.backends.scorer import Assignment, Scorer
+from fvcli.backends.scorer import Scorer
 from fvcli.batch import Rows
 from fvcli.encode.vectors import Vectors
 from fvcli.engine import plan
@@ -49,9 +49,9 @@ def owned_pieces(block: plan.Block, model: Model) -> Iterator[tuple[Rows, np.nda
         start += len(rows.values)
 
 
-def require_finite(assignment: Assignment, block: plan.Block, first_row: int) -> None:
-    """`first_row` is the place in the `block` of the assignment's first row."""
-    finite = np.isfinite(assignment.log_likelihoods)
+def require_finite(log_likelihoods: np.ndarray, block: plan.Block, first_row: int) -> None:
+    """`first_row` is the place in the `block` of the first of these rows."""
+    finite = np.isfinite(log_likelihoods)
     if not finite.all():
         row = first_row + int(finite.argmin())
         for span in block.spans:
@@ -142,7 +142,7 @@ class Assigner:
         for rows, owners in owned_pieces(block, self.model):
             lines = slice(start, start + len(owners))
             best = self.scorer.assign(self.model.prepare(rows, self.double).values)
-            require_finite(best, block, start)
+            require_finite(best.log_likelihoods, block, start)
             table["component"][lines], table["posterior"][lines], table["log_likelihood"][lines] = best
             if explainer:
                 table["contribution"][lines] = explainer.contributions(rows, owners, rates)

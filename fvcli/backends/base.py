@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from fvcli.backends.diagonal import CHECKED_REACH, in_float32_range, near_origin
 from fvcli.backends.encoder import BatchEncoder
@@ -45,6 +48,11 @@ class Backend:
             return ProductScorer(mixture, temperature, float32=False, reach=DOUBLE_PRECISION_REACH)
         float32 = in_float32_range(mixture) and near_origin(mixture, temperature, CHECKED_REACH)
         return ProductScorer(mixture, temperature, float32=float32)
+
+    def log_density(self, mixture: Mixture) -> Callable[[np.ndarray], np.ndarray]:
+        """What gives the log-likelihoods (N,) of rows (N, D), in float64."""
+        scorer = self.scorer(mixture).in_float64
+        return lambda values: scorer.soft_assign(values)[1]
 
     def prepare(self, preprocess: Preprocess, rows: Rows, double: bool = False) -> Rows:
         """The rows after `preprocess`."""

@@ -190,8 +190,8 @@ class NativeScorer(Scorer):
             steps = self._steps = Steps(preprocess, values.shape[1], self.layout.instruction_set)
         return _values(preprocess.after_arcsinh(values, FLOAT32)), steps
 
-    def posteriors(self, values: np.ndarray) -> np.ndarray:
-        return self.in_float64.posteriors(values)
+    def soft_assign(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.in_float64.soft_assign(values)
 
     def assign(self, values: np.ndarray) -> Assignment:
         components = np.empty(len(values), np.int64)

@@ -29,7 +29,7 @@ from fvcli.backends.diagonal import (
     scale_of,
     trustworthy,
 )
-from fvcli.backends.scorer import Assignment, FusedOptions, ScoreBatch, Scorer, Scores
+from fvcli.backends.scorer import FusedOptions, ScoreBatch, Scorer, Scores
 from fvcli.batch import Rows
 from fvcli.encode.options import PARTS
 from fvcli.mixture.gaussian import Diagonal
@@ -196,26 +196,16 @@ class ProductScorer(Scorer):
         return self._working(direction)[:, None, :] * self._working(self._root_weights)[:, None]
 
     @np.errstate(all="ignore")
-    def posteriors(self, values: np.ndarray) -> np.ndarray:
-        if self.approximate:
-            return self.in_float64.posteriors(values)
-        own = values
-        return self._posteriors(own, self._terms(own))[0].T
-
-    @np.errstate(all="ignore")
-    def assign(self, values: np.ndarray) -> Assignment:
+    def soft_assign(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.approximate:  # one product, where nothing would tell of its errors
-            return self.in_float64.assign(values)
-        assignment = Assignment(np.empty(len(values), np.int64), np.empty(len(values)), np.empty(len(values)))
+            return self.in_float64.soft_assign(values)
+        posteriors = np.empty((self.mixture.components, len(values)))
+        likelihoods = np.empty(len(values))
         step = max(HELD_VALUES // (self.mixture.components + 2 * self.mixture.dims), 32)
         for start in range(0, len(values), step):
             tile = slice(start, start + step)
-            own = values[tile]
-            posteriors, likelihoods = self._posteriors(own, self._terms(own))
-            assignment.components[tile] = posteriors.argmax(axis=0)
-            assignment.posteriors[tile] = np.amax(posteriors, axis=0)
-            assignment.log_likelihoods[tile] = likelihoods + self._reference
-        return assignment
+            posteriors[:, tile], likelihoods[tile] = self._posteriors(values[tile], self._terms(values[tile]))
+        return posteriors.T, likelihoods + self._reference
 
     def _sums(self, batch: ScoreBatch) -> Iterator[tuple[list[int], SpanSums]]:
         """The sums of the batch's spans, some at a time, with those spans' places.

@@ -123,13 +123,17 @@ class Scorer:
 
     def posteriors(self, values: np.ndarray) -> np.ndarray:
         """(N, K) in float64, of rows (N, D). The caller keeps N x K small."""
-        return self.mixture.posteriors(values, self.temperature)[0]
+        return self.soft_assign(values)[0]
+
+    def soft_assign(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Those posteriors, and the rows' log-likelihoods (N,)."""
+        return self.mixture.posteriors(values, self.temperature)
 
     def assign(self, values: np.ndarray) -> Assignment:
         """Of rows (N, D) that are all finite."""
         assignment = Assignment(np.empty(len(values), np.int64), np.empty(len(values)), np.empty(len(values)))
         for tile in self._tiles(len(values)):
-            posteriors, likelihoods = self.mixture.posteriors(values[tile], self.temperature)
+            posteriors, likelihoods = self.soft_assign(values[tile])
             assignment.components[tile] = posteriors.argmax(axis=1)
             assignment.posteriors[tile] = posteriors.max(axis=1)
             assignment.log_likelihoods[tile] = likelihoods

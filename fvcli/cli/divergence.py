@@ -41,7 +41,10 @@ def divergence(first: str, second: str, samples: int, seed: int, writing: Given)
         require_one_space(*models)
         p, q = (model.mixture for model in models)
         job.machine.admit(divergence_bytes(p, q, samples))
+        density_of = job.machine.backend.log_density
         with progress("divergence", 2 * samples, "points") as advance:
-            result = kullback_leibler(p, q, samples, seed, advance)
-            result["quadratic"] = None if result["kl"] is None else quadratic_form(p, q, samples, advance)
+            result = kullback_leibler(p, q, samples, seed, density_of, advance)
+            result["quadratic"] = (
+                None if result["kl"] is None else quadratic_form(p, q, samples, density_of, advance)
+            )
         write_json(output, result)

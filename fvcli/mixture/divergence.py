@@ -17,12 +17,14 @@ from fvcli.mixture.moments import Moments, total
 from fvcli.mixture.quadrature import nodes
 
 Advance = Callable[[int], object]  # is told of the points done
+LogDensity = Callable[[np.ndarray], np.ndarray]  # (N,) of rows (N, D), in float64
+DensityOf = Callable[[Mixture], LogDensity]  # a backend has a faster one than the family's own formulas
 PIECE_ROWS = 2048
 STEP = 1e-5  # of the way from one model to the other, for a slope by central differences
 
 
 def kullback_leibler(
-    first: Mixture, second: Mixture, samples: int, seed: int, advance: Advance
+    first: Mixture, second: Mixture, samples: int, seed: int, density_of: DensityOf, advance: Advance
 ) -> dict[str, Any]:
     """KL(first || second) in nats a row. None stands for infinity."""
     if first.discrete and (first.means[:, ~second.means.any(axis=0)] > 0).any():
@@ -38,8 +40,9 @@ def kullback_leibler(
     count = samples // 2
     mean = 0.0
     variance = 0.0
+    p, q = density_of(first), density_of(second)
     for source in (first, second):
-        terms = total(_terms(first, second, values, advance) for values in _draws(source, count, random))
+        terms = total(_terms(p, q, values, advance) for values in _draws(source, count, random))
         mean += terms.mean.item() / 2
         variance += terms.scatter.item() / (count - 1) / count / 4
     return {"kl": mean, "standard_error": variance**0.5, "method": "monte carlo"}
@@ -51,19 +54,21 @@ def _draws(mixture: Mixture, count: int, random: np.random.Generator) -> Iterato
             yield mixture.sample(k, random.standard_normal((min(PIECE_ROWS, share - start), mixture.dims)))
 
 
-def _terms(p: Mixture, q: Mixture, values: np.ndarray, advance: Advance) -> Moments:
+def _terms(p: LogDensity, q: LogDensity, values: np.ndarray, advance: Advance) -> Moments:
     """The moments of (p log(p / q) - p + q) / m at `values`, where m = (p + q) / 2.
 
     Its mean under m is the divergence. Unlike log(p / q) it is never negative, and it shrinks with the
     square of the models' distance, so near models get a small error too.
     """
-    log_ratio = p.posteriors(values)[1] - q.posteriors(values)[1]
+    log_ratio = p(values) - q(values)
     lean = np.tanh(log_ratio / 2)  # (p - q) / (p + q)
     advance(len(values))
     return Moments.of_rows(Rows(((1 + lean) * log_ratio - 2 * lean)[:, None]), full=False)
 
 
-def quadratic_form(first: Mixture, second: Mixture, samples: int, advance: Advance) -> float | None:
+def quadratic_form(
+    first: Mixture, second: Mixture, samples: int, density_of: DensityOf, advance: Advance
+) -> float | None:
     """d' I d / 2 with the information of `first`, or None for models of different shapes.
 
     d' I d is the mean square of d' U, the slope of the log-density along d. No matrix is needed.
@@ -72,11 +77,11 @@ def quadratic_form(first: Mixture, second: Mixture, samples: int, advance: Advan
         return None
     if first.components == 1:
         return _closed_forms(first).quadratic(first, second)
-    ahead = first.towards(second, STEP)
-    behind = first.towards(second, -STEP)
+    ahead = density_of(first.towards(second, STEP))
+    behind = density_of(first.towards(second, -STEP))
     mean_square = 0.0
     for values, weights, _ in nodes(first, samples):
-        slope = (ahead.posteriors(values)[1] - behind.posteriors(values)[1]) / (2 * STEP)
+        slope = (ahead(values) - behind(values)) / (2 * STEP)
         mean_square += float(slope**2 @ np.asarray(weights))
         advance(len(values))
     return mean_square / 2

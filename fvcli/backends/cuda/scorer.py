@@ -37,11 +37,10 @@ class CardScorer(Scorer):
         """(N, K): log(weight x density^(1 / temperature)) of rows on the card, all at once."""
         return self._family.log_joint(self._family.terms(values.double()[None]))[0]
 
-    def posteriors(self, values: np.ndarray) -> np.ndarray:
+    def soft_assign(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with using(self.device):
-            return (
-                torch.cat([self.log_joint(tile).softmax(dim=1) for tile in self._split(values)]).cpu().numpy()
-            )
+            scores = torch.cat([self.log_joint(tile) for tile in self._split(values)])
+            return scores.softmax(dim=1).cpu().numpy(), scores.logsumexp(dim=1).cpu().numpy()
 
     def assign(self, values: np.ndarray) -> Assignment:
         with using(self.device):
