@@ -80,6 +80,14 @@ def test_many_long_items_that_lie_only_a_little_apart_are_only_warmed(items, row
     assert softening.temperature == pytest.approx(temperature, rel=0.1)
 
 
+@pytest.mark.parametrize(("items", "dims", "softened"), [(6, 384, True), (40, 384, False), (6, 128, False)])
+def test_a_handful_of_wide_items_is_softened_at_a_low_separation(items, dims, softened):
+    random = np.random.default_rng(0)
+    centres = random.normal(0, np.sqrt(20 / dims), (items, 1, dims))
+    softening = Softening.measure(list(random.normal(centres, 1, (items, 64, dims))), ())
+    assert (softening.mean_share == 0.5) if softened else (softening is None)
+
+
 def test_a_model_that_records_no_share_keeps_its_vectors():
     items = tokens()
     save_packed("x.h5", items)

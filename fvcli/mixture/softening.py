@@ -26,6 +26,9 @@ WARM, WARM_SHARE = 14, 0.1  # the temperature that it reaches, and the share of 
 HEATING = 105, 160
 # A component can own all of a short item, or of one among few. So those take both steps at once.
 FEW_ROWS, FEW_ITEMS = 32, 64
+# Fitted to a handful of images' tokens, components follow the images at a far lower separation. Every
+# training vector is then nearly noise. SIFT and rectified maps keep sharing theirs.
+HANDFUL, HANDFUL_FACTOR = 32, 8
 MIN_COLUMNS = 128  # in fewer columns, items that lie as far apart in each count as much as in these
 MEAN_SHARE = 0.5  # of a wholly softened vector's squared length
 
@@ -56,6 +59,8 @@ class Softening:
         sparsity = np.mean(activity[varying] < SPARSE)
         separation = _separation(items)
         need = separation * max(varying.sum(), MIN_COLUMNS)
+        if len(items) < HANDFUL and varying.sum() > MIN_COLUMNS and sparsity < MIN_MAP_SPARSITY:
+            need *= HANDFUL_FACTOR
         strength = _progress(need, *WARMING)
         easily_owned = len(items) < FEW_ITEMS or np.median([len(item) for item in items]) < FEW_ROWS
         heat = strength if easily_owned else _progress(need, *HEATING)
