@@ -77,7 +77,7 @@ def test_the_reference_is_current():
 def test_links_and_options_exist():
     reference = (ROOT / "docs" / "commands.md").read_text()
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+        for target in re.findall(r"\]\((?!https://)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
         for option in re.findall(r"`(--(?!mem-per-cpu)[a-z-]+)", page.read_text()):
             assert option in reference, f"{page.name}: {option}"
