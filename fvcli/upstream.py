@@ -146,7 +146,7 @@ class Inputs:
         return extraction
 
     def _require_no_describing(self) -> None:
-        for name in self.describing:
+        if name := next(iter(self.describing), None):
             raise UsageError(f"--{name} is for images, and {self.arguments[0]} holds none", "Leave it out.")
 
     def already_cut(self, reading: InputOptions) -> Iterator[InputOptions]:

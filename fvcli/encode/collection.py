@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from fvcli.encode.codes import Reduction, recipe_of
-from fvcli.encode.vectors import PIECE_VALUES, Vectors, read_vectors
+from fvcli.encode.vectors import Vectors, read_vectors
 from fvcli.errors import FvError, listing
 from fvcli.io.containers import kind_of, open_container
 from fvcli.io.formats.hdf5 import Hdf5
@@ -57,7 +57,7 @@ def collection_pieces(parts: list[Vectors]) -> Iterator[np.ndarray]:
     reduction = _common_reduction(parts)
     with progress("merge", sum(len(part.rows) for part in parts), "vectors") as advance:
         for part in parts:
-            for few in part.parts(max(PIECE_VALUES // part.length, 1)):
+            for few in part.parts(part.piece_items):
                 if reduction and reduction != part.reduction:
                     yield reduction.to_codes(few.read())
                 else:

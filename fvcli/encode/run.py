@@ -15,7 +15,7 @@ import numpy as np
 from fvcli.batch import Batch
 from fvcli.encode.encoder import Encoder
 from fvcli.encode.recipe import Recipe
-from fvcli.encode.vectors import PIECE_VALUES, Vectors, require_format_holds
+from fvcli.encode.vectors import Vectors, require_format_holds
 from fvcli.engine import plan
 from fvcli.engine.executor import Machine
 from fvcli.engine.job import Job
@@ -181,9 +181,7 @@ def write_vectors(output: Output, vectors: Vectors, machine: Machine) -> None:
     attrs = _attributes(vectors.model, vectors.options or {}, vectors.sorted_by_name, vectors.stages)
     sheet = Sheet(attrs, vectors.matrix.shape[1], vectors.matrix.dtype, vectors.datasets(), vectors.stages)
     check_fits(output, sheet, machine.admit)
-    export(
-        output, sheet, (part.read_stored() for part in vectors.parts(max(PIECE_VALUES // vectors.length, 1)))
-    )
+    export(output, sheet, (part.read_stored() for part in vectors.parts(vectors.piece_items)))
     log.info("%d vectors of %s", len(vectors.rows), vectors.reduction or f"length {vectors.length}")
 
 

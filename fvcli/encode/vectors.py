@@ -131,9 +131,14 @@ class Vectors:
             parts = [read(self.matrix, (slice(int(run[0]), int(run[-1]) + 1), columns)) for run in runs]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
+    @property
+    def piece_items(self) -> int:
+        """So many vectors are read at once."""
+        return max(PIECE_VALUES // self.length, 1)
+
     def pieces(self) -> Iterator[np.ndarray]:
         """All the vectors, a few at a time, each checked to be finite."""
-        for part in self.parts(max(PIECE_VALUES // self.length, 1)):
+        for part in self.parts(self.piece_items):
             values = part.read()
             if not all_finite(values):
                 i = np.flatnonzero(~np.isfinite(values).all(axis=1))[0]

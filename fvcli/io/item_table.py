@@ -93,6 +93,12 @@ class ItemTable:
     def groups(self) -> list[str] | None:
         return self.get("groups")
 
+    @property
+    def is_empty(self) -> np.ndarray:
+        """(items,): which are known to have no descriptors."""
+        counts = self.get("counts")
+        return np.zeros(len(self), bool) if counts is None else counts == 0
+
     def plus(self, **columns: Any) -> ItemTable:
         """With these columns in place of its own. One that is None changes nothing."""
         given = {key: values for key, values in columns.items() if values is not None}

@@ -352,7 +352,9 @@ class RiskSets:
         self.order = items[np.lexsort((~events[items], times[items]))]  # of a tie, the events come first
         self.events = np.flatnonzero(events[self.order])  # their places in that order
         event_times = times[self.order[self.events]]
-        _, self._firsts, self._ties, sizes = np.unique(event_times, True, True, True)
+        _, self._firsts, self._ties, sizes = np.unique(
+            event_times, return_index=True, return_inverse=True, return_counts=True
+        )
         ranks = np.arange(len(self.events)) - self._firsts[self._ties]
         self._log_shares = np.log1p(-ranks / sizes[self._ties])
         # For each event, the first item after its tie. For each item, the events in ties before it.

@@ -6,7 +6,7 @@ from hashlib import blake2b, sha256
 
 import numpy as np
 
-from fvcli.encode.vectors import PIECE_VALUES, Vectors
+from fvcli.encode.vectors import Vectors
 from fvcli.engine.contents import SHORT, Contents, as_mark
 from fvcli.engine.executor import Machine
 
@@ -18,7 +18,7 @@ def vector_marks(vectors: Vectors, machine: Machine) -> tuple[list[int], Content
     named: list[int] = []
     unnamed: list[int] = []
     with machine.local.executor(piece_bytes(vectors)) as executor:
-        for own_named, own_unnamed in executor.map(_part_marks, vectors.parts(piece_items(vectors))):
+        for own_named, own_unnamed in executor.map(_part_marks, vectors.parts(vectors.piece_items)):
             named += own_named
             unnamed += own_unnamed
     short = np.full(len(named), vectors.length < SHORT)
@@ -37,11 +37,6 @@ def _part_marks(part: Vectors) -> tuple[list[int], list[int]]:
     return named, [as_mark(sha256(row.data).digest()) for row in np.ascontiguousarray(values)]
 
 
-def piece_items(vectors: Vectors) -> int:
-    """So many vectors are read at once."""
-    return max(PIECE_VALUES // vectors.length, 1)
-
-
 def piece_bytes(vectors: Vectors) -> int:
     """The memory of a task on such a piece, which may have a few copies in float64."""
-    return 32 * piece_items(vectors) * vectors.length
+    return 32 * vectors.piece_items * vectors.length

@@ -27,9 +27,9 @@ from fvcli.io.write.tables import Column, write_table
 from fvcli.learn.head import Head
 from fvcli.learn.likelihoods import item_likelihoods
 from fvcli.learn.losses import LOSSES, Figures
-from fvcli.learn.marks import piece_bytes, piece_items, vector_marks
+from fvcli.learn.marks import piece_bytes, vector_marks
 from fvcli.learn.report import figure_words
-from fvcli.learn.targets import events_of, is_empty, left_out_words
+from fvcli.learn.targets import events_of, left_out_words
 from fvcli.mixture.base import softmax
 from fvcli.mixture.model import Model
 from fvcli.progress import progress
@@ -152,7 +152,7 @@ def predict_with_head(head: Head, files: list[Vectors], machine: Machine) -> Pre
 
 def head_scores(head: Head, vectors: Vectors, machine: Machine, held: int = 0) -> np.ndarray:
     """(items, outputs), with NaN for an empty item."""
-    step = piece_items(vectors)
+    step = vectors.piece_items
     task_bytes = piece_bytes(vectors) + 32 * min(step, len(vectors.rows)) * len(head.intercepts)
     parts = []
     with (
@@ -170,7 +170,7 @@ def _part_scores(head: Head, part: Vectors) -> np.ndarray:
     scores = head.scores(values)
     # In a format with no counts, an empty item is known by its zeros. A short vector may be zero by chance.
     by_zeros = part.counts is None and part.length >= SHORT
-    scores[~values.any(axis=1) if by_zeros else is_empty(part.table)] = np.nan
+    scores[~values.any(axis=1) if by_zeros else part.table.is_empty] = np.nan
     return scores
 
 
@@ -189,10 +189,10 @@ def predict_with_classes(model: Model, catalog: Catalog, machine: Machine) -> Pr
     """By Bayes' rule, under the classes that mle fitted."""
     table = catalog.table
     scores = _likelihoods(model, catalog, machine) + np.log(model.mixture.weights)
-    scores[is_empty(table)] = np.nan
+    scores[table.is_empty] = np.nan
     seen = np.zeros(len(table), bool)
     if table.labels and (model.training_marks or model.training_groups):
-        places = np.flatnonzero(~is_empty(table))
+        places = np.flatnonzero(~table.is_empty)
         marks = item_marks(catalog, [catalog.items[place] for place in places], machine)
         seen[places] = _seen(model, table.take(places), *marks)
     return Predictions(table, scores, model.classes, seen=seen, trained_by_group=bool(model.training_groups))

@@ -151,10 +151,7 @@ def _rankings(queries: Vectors, references: Vectors, machine: Machine) -> Iterat
     columns = np.arange(count)
     for side in sides(len(queries.rows), min(max(MAX_SCORES // count, 1), MAX_SIDE)):
         product = Product(queries.part(side), references, machine, held=8 * len(side) * count)
-        scores = np.empty((len(side), count), product.dtype)
-        for (rows, others), values in product.symmetric_tiles([range(len(side))]):
-            scores[rows.start : rows.stop, others.start : others.stop] = values
-        yield from (Ranking(row, columns, whole=True) for row in scores)
+        yield from (Ranking(row, columns, whole=True) for row in product.in_memory())
 
 
 def _table(first: str, results: list[dict[str, Any]]) -> list[str]:

@@ -18,16 +18,10 @@ def usable_items(table: ItemTable) -> tuple[np.ndarray, dict[str, int]]:
     labelled = np.array(table.labelled(), int)
     if not len(labelled):
         raise FvError("the items have no labels", "Add --labels FILE or --folder-labels.")
-    places = labelled[~is_empty(table)[labelled]]
+    places = labelled[~table.is_empty[labelled]]
     if not len(places):
         raise FvError("the items that have labels have no descriptors", "Check the input with `fvcli info`.")
     return places, {"unlabelled": len(table) - len(labelled), "empty": len(labelled) - len(places)}
-
-
-def is_empty(table: ItemTable) -> np.ndarray:
-    """(items,): which are known to have no descriptors."""
-    counts = table.get("counts")
-    return np.zeros(len(table), bool) if counts is None else counts == 0
 
 
 REASONS = {

@@ -16,7 +16,7 @@ from fvcli.errors import FvError, UsageError, located
 from fvcli.learn.cross_validation import STRENGTHS, CrossValidation
 from fvcli.learn.head import Head
 from fvcli.learn.losses import Logistic
-from fvcli.learn.marks import piece_bytes, piece_items, vector_marks
+from fvcli.learn.marks import piece_bytes, vector_marks
 from fvcli.learn.options import HeadOptions
 from fvcli.learn.report import figure_words
 from fvcli.learn.solver import TILE_VALUES, Dual, Point, Primal, Problem, Space
@@ -24,7 +24,7 @@ from fvcli.learn.splits import FOLDS, stratified_folds
 from fvcli.learn.targets import Targets, left_out_words, usable_items
 from fvcli.mixture.moments import Moments, total
 from fvcli.progress import progress
-from fvcli.search.products import Product, sides
+from fvcli.search.products import Product
 
 log = logging.getLogger("fvcli")
 EXACT = 1e-12  # the last fit's tolerance
@@ -149,7 +149,7 @@ class Standardised(Vectors):
     @classmethod
     def of(cls, vectors: Vectors, machine: Machine) -> Standardised:
         with machine.executor(piece_bytes(vectors)) as executor:
-            moments = total(executor.map(_moments, vectors.parts(piece_items(vectors))))
+            moments = total(executor.map(_moments, vectors.parts(vectors.piece_items)))
         spread = float(np.sqrt(moments.scatter.sum() / moments.rows))
         if not spread:
             raise FvError("all the vectors are the same, so nothing can be learnt from them")
@@ -186,23 +186,18 @@ def _memory(vectors: Vectors, outputs: int, dual: bool, machine: Machine) -> tup
 
 def _primal(vectors: Standardised) -> Space:
     values = np.empty((len(vectors.rows), vectors.length))
-    for start, piece in zip(range(0, len(values), piece_items(vectors)), vectors.pieces(), strict=True):
+    for start, piece in zip(range(0, len(values), vectors.piece_items), vectors.pieces(), strict=True):
         values[start : start + len(piece)] = piece
     return Primal(values)
 
 
 def _dual(vectors: Standardised, machine: Machine, held: int) -> Space:
-    count = len(vectors.rows)
-    product = Product(vectors, None, machine, held=held)
-    kernel = np.empty((count, count), product.dtype)
-    for (rows, columns), values in product.symmetric_tiles(sides(count)):
-        kernel[rows.start : rows.stop, columns.start : columns.stop] = values
-    return Dual(kernel)
+    return Dual(Product(vectors, None, machine, held=held).in_memory())
 
 
 def _combine(vectors: Standardised, duals: np.ndarray, executor: Executor) -> np.ndarray:
     """(outputs, F): the sum of the vectors weighted by `duals` (items, outputs)."""
-    step = piece_items(vectors)
+    step = vectors.piece_items
     starts = range(0, len(duals), step)
     parts = zip(vectors.parts(step), (duals[start : start + step] for start in starts), strict=True)
     return total(executor.map(_weighted_sum, parts))

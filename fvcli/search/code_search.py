@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fvcli.encode.vectors import Vectors
-from fvcli.search.operands import MAX_SIDE, Operands, has_values, numbers, without_rows
+from fvcli.search.operands import MAX_SIDE, Operands, has_values, numbers
 from fvcli.search.top import Candidates, Highest, candidates
 
 MAX_TOP = MAX_SIDE // 4  # under a larger --top, ranking takes the time and the plain products do as well
@@ -57,7 +57,7 @@ class SignSearch(CodeSearch):
 
         (left, right, _), floors = work
         assert right
-        columns = np.flatnonzero(~without_rows(right))
+        columns = np.flatnonzero(~right.table.is_empty)
         if not len(columns):
             return Candidates(columns, columns, floors[:0])
         codes = right.read_stored()
@@ -68,7 +68,7 @@ class SignSearch(CodeSearch):
         distances, places = faiss.knn_hamming(queries, codes, min(self.top, len(codes)))
         order = np.argsort(places, axis=1)
         scores = left.length - 2 * np.take_along_axis(distances, order, 1)
-        passing = (scores > floors[:, None]) & ~without_rows(left)[:, None]
+        passing = (scores > floors[:, None]) & ~left.table.is_empty[:, None]
         places = np.take_along_axis(places, order, 1)[passing]
         return Candidates(np.nonzero(passing)[0], columns[places], scores[passing])
 

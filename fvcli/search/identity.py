@@ -42,7 +42,7 @@ def marks_of(vectors: Vectors, machine: Machine) -> np.ndarray:
     They keep distances, on average. A digest would not do, as the last digits differ between machines.
     """
     directions = np.random.RandomState(0).choice([-1.0, 1.0], (vectors.length, PROJECTIONS))
-    rows = _step(vectors)
+    rows = vectors.piece_items
     with machine.local.executor(16 * rows * vectors.length, held=directions.nbytes) as executor:
         return np.concatenate(list(executor.map(partial(_marks, directions), vectors.parts(rows))))
 
@@ -118,7 +118,7 @@ def copy_numbers(left: Vectors, right: Vectors, selves: np.ndarray) -> tuple[np.
         if side.counts is not None:
             suspected &= side.counts > 1  # single rows of a table tie by chance, and empty items always
         places = np.flatnonzero(suspected)
-        stored = (row for part in side.part(places).parts(_step(side)) for row in part.read_stored())
+        stored = (row for part in side.part(places).parts(side.piece_items) for row in part.read_stored())
         own[places] = [
             known.setdefault(xxh3_128_digest(glance.tobytes() + row.tobytes()), len(known) + 1)
             for glance, row in zip(glances[places], stored, strict=True)
@@ -145,11 +145,6 @@ def _glances(vectors: Vectors, marked: bool) -> np.ndarray:
     return np.concatenate(hashes)
 
 
-def _step(vectors: Vectors) -> int:
-    """So many are read at once."""
-    return max(PIECE_VALUES // vectors.length, 1)
-
-
 def _are_same(first: Vectors, second: Vectors) -> np.ndarray:
     """For namesakes, side by side, whether each is one item."""
     marks = [side.table.get("marks") for side in (first, second)]
@@ -158,7 +153,7 @@ def _are_same(first: Vectors, second: Vectors) -> np.ndarray:
             side.astype("<i8").view("<f2").reshape(-1, PROJECTIONS).astype("f4") for side in marks
         )
         return np.sqrt(np.mean((ours - theirs) ** 2, axis=1)) <= MAX_DISTANCE
-    step = _step(first)
+    step = first.piece_items
     close = np.concatenate(
         [_are_close(*pair) for pair in zip(first.parts(step), second.parts(step), strict=True)]
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fvcli.encode.vectors import PIECE_VALUES, Vectors
+from fvcli.encode.vectors import Vectors
 from fvcli.engine.executor import Machine
 from fvcli.progress import progress
 from fvcli.search.operands import numbers, overflow, sides
@@ -95,7 +95,7 @@ class CardProduct:
 
         card = Card(self.machine.backend.device, self.dtype)
         length = self.left.length
-        step = max(PIECE_VALUES // length, 1)
+        step = self.left.piece_items
         count = max(len(self.left.rows), len(self.columns.rows))
         held = self.held + 24 * min(count**2, MAX_DOWNLOAD) + card.host_bytes(count, length)
         with self.machine.executor(4 * 8 * step * length, held=held) as executor:

@@ -40,7 +40,7 @@ def numbers(vectors: Vectors, run: slice | None = None) -> np.ndarray:
         values = reduction.numbers(stored)[:, : run.stop - run.start]
     else:
         values = vectors.read_stored(run)
-    values[without_rows(vectors)] = 0  # signs cannot hold zeros, and older codes of empty items do not
+    values[vectors.table.is_empty] = 0  # signs cannot hold zeros, and older codes of empty items do not
     return values
 
 
@@ -52,11 +52,6 @@ def scale_of(vectors: Vectors) -> float:
 def _of_codes(vectors: Vectors) -> Reduction | None:
     """A subclass, such as the standardised vectors of a classifier, reads other values than are stored."""
     return vectors.reduction if type(vectors) is Vectors else None
-
-
-def without_rows(vectors: Vectors) -> np.ndarray:
-    """A mask of the items that are known to have had no descriptors."""
-    return np.zeros(len(vectors.rows), bool) if vectors.counts is None else vectors.counts == 0
 
 
 def has_values(values: np.ndarray) -> np.ndarray:

@@ -21,7 +21,6 @@ from fvcli.io.stages import Stages
 from fvcli.io.write.records import attributes, to_json
 from fvcli.io.write.result import Layout, Result, write_result
 from fvcli.io.write.scratch import scratch_for
-from fvcli.search.operands import without_rows
 from fvcli.search.pca import Centred, leading_eigenvectors, projection_tiles, projection_weights
 
 log = logging.getLogger("fvcli")
@@ -84,7 +83,7 @@ def describe(container: Container) -> dict[str, Any]:
 
 def fit_pca(job: Job, vectors: Vectors, dims: int, *, whiten: float = 0.0, rotate: bool = False) -> None:
     """Each axis is divided by its deviation to the power `whiten`: 0 is no whitening, and 1 is in full."""
-    if (empty := without_rows(vectors)).any():  # their zeros would make an axis of their own
+    if (empty := vectors.table.is_empty).any():  # their zeros would make an axis of their own
         vectors = vectors.part(np.flatnonzero(~empty).tolist())
     _require_enough(vectors, dims)
     output = job.start()

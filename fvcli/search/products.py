@@ -114,6 +114,14 @@ class Product:
             if tile in mirrored:
                 yield tile.mirror, values.T
 
+    def in_memory(self) -> np.ndarray:
+        """The whole matrix, which the caller counts in `held`."""
+        count = len(self.left.rows)
+        matrix = np.empty((count, len(self.columns.rows)), self.dtype)
+        for (rows, columns), values in self.symmetric_tiles(sides(count)):
+            matrix[rows.start : rows.stop, columns.start : columns.stop] = values
+        return matrix
+
     def nearest(self, row_sides: list[range], top: int) -> Iterator[Scores]:
         """Each row's `top` highest scores and their columns, a few rows at a time, in order.
 
@@ -212,8 +220,4 @@ def square_kernel(vectors: Vectors, machine: Machine) -> np.ndarray:
     """In memory, and in float64."""
     count = len(vectors.rows)
     in_double = replace(machine, backend=machine.backend.in_double())
-    product = Product(vectors, None, in_double, held=8 * count * count)
-    kernel = np.empty((count, count))
-    for (rows, columns), values in product.symmetric_tiles(sides(count)):
-        kernel[rows.start : rows.stop, columns.start : columns.stop] = values
-    return kernel
+    return Product(vectors, None, in_double, held=8 * count * count).in_memory()

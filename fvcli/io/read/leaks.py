@@ -95,6 +95,5 @@ def _are_measurements(labels: set[str]) -> bool:
     if not labels or not all(map(text.is_number, labels)):
         return False
     numbers = list(map(float, labels))
-    return not all(number.is_integer() for number in numbers) or max(numbers) - min(numbers) >= 2 * len(
-        labels
-    )
+    whole = all(number.is_integer() for number in numbers)
+    return not whole or max(numbers) - min(numbers) >= 2 * len(labels)
